@@ -1,0 +1,156 @@
+"""Compiles csrc/ into the user's cache, once for each torch, Python ABI and source text. Never imports torch."""
+
+import hashlib
+import importlib.metadata
+import importlib.util
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import time
+from pathlib import Path
+
+SOURCES = Path(__file__).with_name("csrc")
+OLDEST_TORCH = (2, 10)  # the first whose allocator interface reports free memory
+FLAGS = ("-std=c++20", "-O1", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden", "-w")
+SECONDS_PER_DOT = 3
+
+
+class BuildError(RuntimeError):
+    """The simulator cannot be set up here. The message names the cause and the way out."""
+
+
+def cache_folder() -> Path:
+    home = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    folder = (home if home.is_absolute() else Path.home() / ".cache") / "accel-shim" / "sim"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise unwritable(folder, error) from error
+    return folder
+
+
+def unwritable(folder: Path, error: OSError) -> BuildError:
+    return BuildError(
+        f"Cannot write to {folder} ({error.strerror}). Set XDG_CACHE_HOME to a folder that you can write."
+    )
+
+
+def torch_version() -> str | None:
+    try:
+        return importlib.metadata.version("torch")
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def supported() -> bool:
+    """Whether the simulator works with this platform and this torch. It also needs a compiler: see build()."""
+    return _obstacle(torch_version()) is None
+
+
+def build() -> Path:
+    """Compile the simulator unless the cache already holds it, and return the extension module's path."""
+    version = torch_version()
+    if obstacle := _obstacle(version):
+        raise BuildError(obstacle)
+    binary = cache_folder() / f"torch-{version}-{sysconfig.get_config_var('SOABI')}-{_fingerprint()}.so"
+    if binary.exists():
+        return binary
+
+    import fcntl  # absent on Windows, where this module must still import
+
+    try:
+        lock = binary.with_suffix(".lock").open("w")
+    except OSError as error:
+        raise unwritable(binary.parent, error) from error
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # torchrun's ranks arrive together
+        except BlockingIOError:
+            _say("accel-shim: waiting for another process to compile the simulator\n")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        if not binary.exists():
+            _compile(binary)
+    return binary
+
+
+def _obstacle(version: str | None) -> str | None:
+    oldest = ".".join(map(str, OLDEST_TORCH))
+    if sys.platform != "linux":
+        return "The simulator runs only on Linux. Use a Linux container, or run on the CPU target."
+    if version is None:
+        return f"The simulator needs torch {oldest} or later, and torch is not installed. Install it."
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_TORCH:
+        return f"The simulator needs torch {oldest} or later, not {version}. Upgrade torch, or run on the CPU target."
+    return None
+
+
+def _torch_folder() -> Path:
+    spec = importlib.util.find_spec("torch")
+    if spec is None or spec.origin is None:
+        raise BuildError("torch is listed as installed but cannot be found. Reinstall it.")
+    return Path(spec.origin).parent
+
+
+def _fingerprint() -> str:
+    # Two builds of torch can share a version number. Their version.py tells them apart.
+    files = [_torch_folder() / "version.py", *sorted(SOURCES.glob("*.h")), *sorted(SOURCES.glob("*.cpp"))]
+    return hashlib.sha256(b"\0".join([" ".join(FLAGS).encode(), *map(Path.read_bytes, files)])).hexdigest()[:16]
+
+
+def _command(output: Path) -> list[str]:
+    compiler = shlex.split(os.environ.get("CXX", "")) or ["g++"]
+    if shutil.which(compiler[0]) is None:
+        raise BuildError(
+            f"The simulator needs a C++20 compiler, and {compiler[0]!r} was not found. "
+            "Install g++ (on Debian or Ubuntu: apt install g++), or set CXX to another compiler."
+        )
+    python_headers = Path(sysconfig.get_path("include"))
+    if not (python_headers / "Python.h").exists():
+        raise BuildError(
+            f"The simulator needs Python's C headers, and {python_headers} has no Python.h. "
+            f"Install them (on Debian or Ubuntu: apt install python{sysconfig.get_python_version()}-dev)."
+        )
+    torch = _torch_folder()
+    return [
+        *compiler,
+        *FLAGS,
+        f"-I{torch / 'include'}",
+        f"-I{python_headers}",
+        f"-idirafter{Path(sys.base_prefix, 'include')}",  # conda keeps pybind11 and fmt here, outside torch
+        str(SOURCES / "bindings.cpp"),
+        f"-o{output}",
+        f"-L{torch / 'lib'}",
+        *("-lc10", "-ltorch_cpu", "-ltorch_python"),
+    ]
+
+
+def _compile(binary: Path) -> None:
+    partial, log = binary.with_suffix(".part"), binary.with_suffix(".log")
+    command = _command(partial)
+    _say(f"accel-shim: compiling the simulator for torch {torch_version()} (once; about a minute) ")
+    began = time.monotonic()
+    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT) as compiler:
+        while compiler.returncode is None:
+            try:
+                compiler.wait(SECONDS_PER_DOT)
+            except subprocess.TimeoutExpired:
+                _say(".")
+    if compiler.returncode != 0:
+        _say(" failed\n")
+        lines = log.read_text(errors="replace").splitlines()
+        cause = "\n".join([line for line in lines if "error" in line][:5] or lines[-5:])
+        raise BuildError(
+            f"The simulator did not compile ({command[0]} exited with {compiler.returncode}):\n{cause}\n"
+            f"The whole output is in {log}. Set CXX to g++ 12 or later, or use torch 2.13, which is known to work."
+        )
+    partial.replace(binary)  # only a whole file ever has the final name
+    log.unlink()
+    _say(f" done in {time.monotonic() - began:.0f} s\n")
+
+
+def _say(text: str) -> None:
+    print(text, end="", file=sys.stderr, flush=True)

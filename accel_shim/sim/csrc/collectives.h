@@ -1,0 +1,121 @@
+// The vendor's collectives: they take device tensors only, and gloo carries their host twins.
+#pragma once
+
+#include <torch/csrc/utils/pybind.h>
+
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "twins.h"
+
+namespace sim {
+
+using Tensors = std::vector<Tensor>;
+using WorkPtr = c10::intrusive_ptr<c10d::Work>;
+
+struct Transfer final : c10d::Work {
+  WorkPtr pending;  // null once finished: gloo's send and recv may be waited on only once
+  Tensors outputs;
+  int source = -1;
+  Transfer(WorkPtr w, Tensors out) : pending(std::move(w)), outputs(std::move(out)) {}
+  bool wait(std::chrono::milliseconds timeout = kNoTimeout) override {
+    if (pending) {
+      pending->wait(timeout);
+      if (pending->retrieveOpType() == c10d::OpType::RECVANYSOURCE) source = pending->sourceRank();
+      pending.reset();
+    }
+    return true;
+  }
+  bool isCompleted() override { return !pending || pending->isCompleted(); }
+  bool isSuccess() const override { return true; }
+  int sourceRank() const override { return source; }
+  Tensors result() override { return outputs; }
+  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override {
+    wait();
+    auto f = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
+    f->markCompleted(outputs);
+    return f;
+  }
+};
+
+struct Collectives final : c10d::Backend {
+  std::string name;
+  c10::intrusive_ptr<c10d::Backend> gloo;
+  Collectives(std::string n, c10::intrusive_ptr<c10d::Backend> g)
+      : Backend(g->getRank(), g->getSize()), name(std::move(n)), gloo(std::move(g)) {}
+  ~Collectives() override {  // gloo joins its workers here, and they may need the GIL to drop their last task
+    std::optional<pybind11::gil_scoped_release> released;
+    if (Py_IsInitialized() && PyGILState_Check()) released.emplace();
+    gloo.reset();
+  }
+  const std::string getBackendName() const override { return name; }
+  void setSequenceNumberForGroup() override {}
+  uint64_t getSequenceNumberForGroup() override { return gloo->getSequenceNumberForGroup(); }
+  void setTimeout(std::chrono::milliseconds t) override { gloo->setTimeout(t); }
+
+  Tensor host(const Tensor& t) {
+    TORCH_CHECK(on_device(t), name, " takes only ", hardware.label, " tensors, got one on ", t.device());
+    return Twins().host(t);
+  }
+  template <class T>
+  std::vector<T> host(const std::vector<T>& all) {
+    std::vector<T> out;
+    for (auto& t : all) out.push_back(host(t));
+    return out;
+  }
+  static Tensors flat(const Tensor& t) { return {t}; }
+  static Tensors flat(const Tensors& t) { return t; }
+  static Tensors flat(const std::vector<Tensors>& t) { return t.empty() ? Tensors() : t[0]; }
+  static WorkPtr later(WorkPtr w, Tensors out) { return c10::make_intrusive<Transfer>(std::move(w), std::move(out)); }
+  static WorkPtr now(WorkPtr w, Tensors out) {
+    w->wait();
+    return later({}, std::move(out));
+  }
+
+#define IN_PLACE(op, Options)                               \
+  WorkPtr op(Tensors& t, const c10d::Options& o) override { \
+    auto h = host(t);                                       \
+    return now(gloo->op(h, o), t);                          \
+  }
+#define OUT_IN(op, Out, In, Options)                              \
+  WorkPtr op(Out& out, In& in, const c10d::Options& o) override { \
+    auto a = host(out);                                           \
+    auto b = host(in);                                            \
+    return now(gloo->op(a, b, o), flat(out));                     \
+  }
+  IN_PLACE(broadcast, BroadcastOptions)
+  IN_PLACE(allreduce, AllreduceOptions)
+  IN_PLACE(allreduce_coalesced, AllreduceCoalescedOptions)
+  IN_PLACE(reduce, ReduceOptions)
+  OUT_IN(allgather, std::vector<Tensors>, Tensors, AllgatherOptions)
+  OUT_IN(_allgather_base, Tensor, Tensor, AllgatherOptions)
+  OUT_IN(allgather_into_tensor_coalesced, Tensors, Tensors, AllgatherOptions)
+  OUT_IN(gather, std::vector<Tensors>, Tensors, GatherOptions)
+  OUT_IN(scatter, Tensors, std::vector<Tensors>, ScatterOptions)
+  OUT_IN(reduce_scatter, Tensors, std::vector<Tensors>, ReduceScatterOptions)
+  OUT_IN(_reduce_scatter_base, Tensor, Tensor, ReduceScatterOptions)
+  OUT_IN(reduce_scatter_tensor_coalesced, Tensors, Tensors, ReduceScatterOptions)
+  OUT_IN(alltoall, Tensors, Tensors, AllToAllOptions)
+#undef IN_PLACE
+#undef OUT_IN
+
+  WorkPtr alltoall_base(Tensor& out, Tensor& in, std::vector<int64_t>& out_sizes, std::vector<int64_t>& in_sizes,
+                        const c10d::AllToAllOptions& o) override {
+    auto a = host(out), b = host(in);
+    return now(gloo->alltoall_base(a, b, out_sizes, in_sizes, o), {out});
+  }
+  WorkPtr send(Tensors& t, int to, int tag) override {
+    auto h = host(t);
+    return later(gloo->send(h, to, tag), t);
+  }
+  WorkPtr recv(Tensors& t, int from, int tag) override {
+    auto h = host(t);
+    return later(gloo->recv(h, from, tag), t);
+  }
+  WorkPtr recvAnysource(Tensors& t, int tag) override {
+    auto h = host(t);
+    return later(gloo->recvAnysource(h, tag), t);
+  }
+  WorkPtr barrier(const c10d::BarrierOptions& o) override { return now(gloo->barrier(o), {}); }
+};
+
+}  // namespace sim

@@ -1,0 +1,93 @@
+// The kernel behind nearly every op: refuse mixed devices, then run the CPU kernel on host twins.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
+
+#include "rng.h"
+#include "twins.h"
+
+namespace sim {
+
+const c10::DispatchKeySet kCpu(DispatchKey::CPU);
+
+// Nothing above the backend should see a CPU kernel's inner calls.
+struct BelowAutograd {
+  c10::impl::ExcludeDispatchKeyGuard guard{c10::autograd_dispatch_keyset_with_ADInplaceOrView |
+                                           c10::autocast_dispatch_keyset};
+};
+
+void run_on_host(const c10::OperatorHandle& op, Stack* stack) {
+  const auto& schema = op.schema();
+  const auto& formals = schema.arguments();
+  TORCH_CHECK_NOT_IMPLEMENTED(op.hasComputedKernelForDispatchKey(DispatchKey::CPU), "Could not run '", schema.name(),
+                              "' with arguments from the '", c10::get_privateuse1_backend(), "' backend.");
+  // View kernels touch only metadata and work on any device as they are.
+  if (!schema.returns().empty() && schema.returns()[0].alias_info() && !schema.is_mutable())
+    return op.redispatchBoxed(kCpu, stack);
+
+  IValue* args = stack->data() + stack->size() - formals.size();
+  std::optional<Device> where;
+  bool stray_host_tensor = false;
+  auto mixed = [&](Device other) {
+    TORCH_CHECK(false, "Expected all tensors to be on the same device, but found at least two devices, ", *where,
+                " and ", other, "! (in ", schema.name(), ")");
+  };
+  auto see = [&](Device d) {
+    if (where && *where != d) mixed(d);
+    where = d;
+  };
+  Twins twins;
+  for (size_t n = 0; n < formals.size(); ++n) {
+    IValue& v = args[n];
+    const bool written = formals[n].alias_info() && formals[n].alias_info()->isWrite();
+    const bool is_index = v.isOptionalTensorList();
+    if (v.isDevice() && v.toDevice().type() == kDevice) {
+      see(Device(kDevice, checked_index(v.toDevice().index())));
+      v = Device(c10::kCPU);
+    } else if (v.isStorage()) {
+      see(v.toStorage().device());
+      v = twins.host(v.toStorage());
+    } else {
+      map_tensors(v, [&](const Tensor& t) {
+        if (on_device(t)) see(t.device());
+        // Real devices also take scalars, indices and sequence lengths from the host.
+        else if (t.defined() && !is_index && (written || t.dim() > 0) && !formals[n].name().ends_with("lengths"))
+          stray_host_tensor = true;
+        return twins.host(t);
+      });
+    }
+  }
+  TORCH_CHECK(where, "Expected a 'cpu' device type for generator but found '", kDevice,
+              "'");  // nothing else leads here
+  if (stray_host_tensor) mixed(Device(c10::kCPU));
+  const DeviceIndex index = where->index();
+
+  for (size_t n = 0; n < formals.size(); ++n) {
+    if (formals[n].name() != "generator") continue;
+    at::Generator g = args[n].isGenerator() ? args[n].toGenerator() : at::Generator();
+    if (!g.defined()) g = default_rng(index);
+    TORCH_CHECK(g.device().type() == kDevice, "Expected a '", kDevice, "' device type for generator but found '",
+                g.device().type(), "'");
+    args[n] = g.get<Rng>()->draw();
+  }
+  {
+    BelowAutograd below_autograd;
+    op.redispatchBoxed(kCpu, stack);
+  }
+  twins.write_back(index);
+  for (size_t n = stack->size() - schema.returns().size(); n < stack->size(); ++n)
+    map_tensors((*stack)[n], [&](const Tensor& t) { return twins.device(t, index); });
+}
+
+template <auto f>
+torch::CppFunction boxed() {
+  return torch::CppFunction::makeFromBoxedFunction<f>();
+}
+
+// Never destroyed: its registrations must last as long as the process.
+torch::Library& library(const char* space, DispatchKey key) {
+  return *new torch::Library(torch::Library::IMPL, space, key, __FILE__, __LINE__);
+}
+
+}  // namespace sim

@@ -1,0 +1,91 @@
+"""A dialect is the set of names in one vendor's device module: the shared parts, and how that vendor departs from them.
+
+Each profile has a file here, named after it, that defines DIALECT.
+"""
+
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from .. import amp, devices, memory, rng, streams
+from ..legacy_types import LEGACY_TYPES
+from ..runtime import DEVICE_TYPE, card_count, index_of, native
+
+
+def defined_in(part: ModuleType) -> dict[str, Any]:
+    """The public functions and classes that `part` defines, leaving out what it imports."""
+    return {
+        name: value
+        for name, value in vars(part).items()
+        if not name.startswith("_") and getattr(value, "__module__", None) == part.__name__
+    }
+
+
+AMP_NAMES = ("autocast", "GradScaler", "custom_fwd", "custom_bwd")
+SHARED = {name: value for part in (devices, memory, rng, streams, amp) for name, value in defined_in(part).items()}
+SHARED.update(LEGACY_TYPES)
+SUBMODULES: dict[str, Collection[str]] = {
+    "amp": AMP_NAMES,
+    "memory": defined_in(memory),
+    "random": defined_in(rng),
+    "streams": ("Stream", "Event"),
+}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    own: Sequence[Any] = ()  # functions and classes that add to the shared ones, or replace them
+    missing: Collection[str] = ()  # shared names and submodules that the vendor lacks
+    package_names: Mapping[str, Any] = field(default_factory=dict)  # in torch_npu rather than torch.npu
+    is_the_package: bool = False  # torch.musa is torch_musa itself
+    generators_before_init: tuple[()] | None = ()  # None: the attribute is not there yet
+    has_generators: bool = True
+
+    def assemble(self, package: ModuleType) -> ModuleType:
+        """Build the device module, and hang it on the vendor's package."""
+        names = {name: value for name, value in SHARED.items() if name not in self.missing}
+        names.update({value.__name__: value for value in self.own})
+        module = package if self.is_the_package else _new_module(f"{package.__name__}.{DEVICE_TYPE}")
+        vars(package).update(self.package_names)
+        vars(module).update(
+            {name: value for name, value in names.items() if name not in AMP_NAMES},
+            simulated=True,
+            _lazy_init=devices.init,
+            _is_in_bad_fork=_is_in_bad_fork,
+            _get_device_index=_get_device_index,
+            __getattr__=self._live_attribute,
+        )
+        for title, members in SUBMODULES.items():
+            if title not in self.missing:
+                submodule = sys.modules[f"torch.{DEVICE_TYPE}.{title}"] = _new_module(f"{module.__name__}.{title}")
+                vars(submodule).update({name: names[name] for name in members if name in names})
+        return module
+
+    def _live_attribute(self, name: str) -> Any:
+        if name == "_initialized":  # without it, torch.utils.checkpoint silently skips the device's RNG state
+            return devices.is_initialized()
+        if name == "default_generators" and self.has_generators:
+            if native.started():
+                return tuple(map(native.generator, range(card_count())))
+            if self.generators_before_init is not None:
+                return self.generators_before_init
+        raise AttributeError(f"module 'torch.{DEVICE_TYPE}' has no attribute '{name}'")
+
+
+def _new_module(name: str) -> ModuleType:
+    module = sys.modules[name] = ModuleType(name)
+    module.__spec__ = ModuleSpec(name, None)  # importlib.util.find_spec raises for a module without one
+    parent, _, child = name.rpartition(".")
+    setattr(sys.modules[parent], child, module)
+    return module
+
+
+def _is_in_bad_fork() -> bool:
+    return native.bad_fork()
+
+
+def _get_device_index(device: Any, optional: bool = True, allow_cpu: bool = False) -> int:
+    return index_of(device)

@@ -1,0 +1,48 @@
+"""torch.mlu, as in torch_mlu 1.25."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .. import devices, memory
+from ..runtime import existing_index, native
+from . import Dialect
+
+
+@dataclass(frozen=True)
+class _MLUDeviceProperties(devices._Properties):
+    major: int = 5
+    minor: int = 0
+    multi_processor_count: int = 48
+    isa_version: int = 592
+    cluster_count: int = 12
+    core_num_per_cluster: int = 4
+    supports_linear_memory: bool = True
+
+
+def get_device_properties(device: Any) -> _MLUDeviceProperties:
+    native.start()
+    existing_index(device)
+    return _MLUDeviceProperties()
+
+
+def get_device_capability(device: Any = None) -> tuple[int, int]:
+    properties = get_device_properties(device)
+    return properties.major, properties.minor
+
+
+def is_bf16_supported() -> bool:
+    return True
+
+
+def mem_get_info(device: Any = None) -> tuple[int, int]:
+    if isinstance(device, str | torch.device) and torch.device(device).index is None:
+        raise ValueError(f"Expected a torch.device with a specified index or an integer, but got: {device}")
+    return memory.mem_get_info(device)
+
+
+DIALECT = Dialect(
+    own=(get_device_capability, get_device_properties, is_bf16_supported, mem_get_info, torch.OutOfMemoryError),
+    missing={"get_allocator_backend", "get_per_process_memory_fraction"},
+)

@@ -1,0 +1,104 @@
+"""torch.npu, as in torch_npu 2.14."""
+
+import os
+import warnings
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import torch
+
+from .. import amp, devices, streams
+from ..runtime import existing_index, native
+from . import Dialect
+
+
+@dataclass(frozen=True)
+class _NPUDeviceProperties(devices._Properties):
+    uuid: str = ""
+    cube_core_num: int = 24
+    vector_core_num: int = 48
+    multi_processor_count: int = 48
+    L2_cache_size: int = 192 << 20
+    # torch_npu declares these and leaves them empty.
+    major = minor = max_threads_per_multi_processor = regs_per_multiprocessor = None
+    warp_size = is_integrated = is_multi_gpu_board = gcnArchName = None
+
+
+def get_device_properties(device_name: Any = None) -> _NPUDeviceProperties:
+    native.start()
+    card = native.visible_cards()[existing_index(device_name)]
+    return _NPUDeviceProperties(uuid=f"00000000-0000-0000-0000-{card:012d}")
+
+
+def get_device_name(device_name: Any = None) -> str:
+    return devices.get_device_name(device_name)
+
+
+def get_device_capability(device: Any = None) -> tuple[int, ...] | None:
+    if claimed := os.environ.get("TORCH_NPU_DEVICE_CAPABILITY"):
+        return tuple(map(int, claimed.split(".")))
+    warnings.warn("An NPU has no compute capability; TORCH_NPU_DEVICE_CAPABILITY sets a pretend one.", stacklevel=2)
+    return None
+
+
+def can_device_access_peer(device_id: Any, peer_device_id: Any) -> bool:
+    return devices.can_device_access_peer(device_id, peer_device_id)
+
+
+def utilization(device: Any = None) -> int:
+    existing_index(device)
+    return 0  # work is synchronous, so the card is idle whenever it is asked
+
+
+def current_blas_handle() -> None:
+    """torch_npu has the name, and no handle."""
+
+
+class StreamContext(streams.StreamContext):
+    def __init__(self, stream_ctx: torch.Stream | None) -> None:
+        super().__init__(stream_ctx)
+
+
+def stream(stream: torch.Stream | None) -> StreamContext:
+    return StreamContext(stream)
+
+
+class GradScaler(amp.GradScaler):
+    """Its fifth positional parameter is `dynamic`, where every other scaler has `enabled`."""
+
+    def __init__(
+        self,
+        init_scale: float = 2.0**16,
+        growth_factor: float = 2.0,
+        backoff_factor: float = 0.5,
+        growth_interval: int = 2000,
+        dynamic: bool = True,
+        enabled: bool = True,
+    ) -> None:
+        super().__init__(init_scale, growth_factor, backoff_factor, growth_interval, enabled)
+        self._dynamic = dynamic
+
+    def update(self, new_scale: float | torch.Tensor | None = None) -> None:
+        fixed = new_scale is None and not self._dynamic
+        super().update(self.get_scale() if fixed else new_scale)
+
+
+def npu_fusion_attention(*args: Any, **kwargs: Any) -> NoReturn:
+    """transformers imports this name as soon as it sees an NPU."""
+    raise NotImplementedError("The simulator has no vendor-specific kernels. Use scaled_dot_product_attention.")
+
+
+DIALECT = Dialect(
+    own=(
+        GradScaler,
+        StreamContext,
+        can_device_access_peer,
+        current_blas_handle,
+        get_device_capability,
+        get_device_name,
+        get_device_properties,
+        stream,
+        utilization,
+    ),
+    package_names={"npu_fusion_attention": npu_fusion_attention},
+)

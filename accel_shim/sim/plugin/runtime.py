@@ -1,0 +1,64 @@
+"""This process's simulated hardware and its compiled backend, which every other file here works through."""
+
+import importlib.util
+import os
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from ..compiler import build
+from ..profiles import DEFAULT_MEMORY, MEMORY_VARIABLE, SPEC_VARIABLE, Profile, parse_spec
+
+
+def _selected() -> tuple[Profile, int]:
+    package = __name__.partition(".")[0]
+    if spec := os.environ.get(SPEC_VARIABLE):
+        profile, cards = parse_spec(spec)
+        if profile.package == package:
+            return profile, cards
+    raise ImportError(
+        f"A simulated {package} is on PYTHONPATH, but {SPEC_VARIABLE} is {spec!r}. "
+        "Pass on both variables as accel-shim set them, or neither."
+    )
+
+
+def _load_native() -> ModuleType:
+    spec = importlib.util.spec_from_file_location("_simulator", build())
+    assert spec is not None and spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+PROFILE, CARDS = _selected()
+MEMORY = int(os.environ.get(MEMORY_VARIABLE) or DEFAULT_MEMORY)
+DEVICE_TYPE = PROFILE.device_type
+native = _load_native()
+
+
+def card_count() -> int:
+    return len(native.visible_cards())
+
+
+def index_of(device: Any) -> int:
+    """The index that a device argument means. Another type of device, "cuda" included, is refused."""
+    if isinstance(device, str):
+        device = torch.device(device)
+    if isinstance(device, torch.device):
+        if device.type != DEVICE_TYPE:
+            raise ValueError(f"Expected a {DEVICE_TYPE} device, but got: {device}")
+        device = device.index
+    if device is None:
+        return native.current()
+    index = getattr(device, "idx", device)  # the device module's own context manager is accepted too
+    if not isinstance(index, int):
+        raise ValueError(f"Expected a torch.device with a specified index or an integer, but got: {device}")
+    return index
+
+
+def existing_index(device: Any) -> int:
+    index = index_of(device)
+    if not 0 <= index < card_count():
+        raise AssertionError("Invalid device id")
+    return index

@@ -1,0 +1,53 @@
+"""The vendors that can be simulated, and the text that selects one."""
+
+import re
+from dataclasses import dataclass
+
+SPEC_VARIABLE = "ACCEL_SHIM_SIM"
+MEMORY_VARIABLE = "ACCEL_SHIM_SIM_MEMORY"
+DEFAULT_MEMORY = 8 << 30
+MAX_CARDS = 16  # csrc/devices.h holds the same limit
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A vendor's hardware. The names in its device module are in plugin/dialects/, under the profile's name."""
+
+    name: str
+    device_type: str
+    product: str
+    collectives: str | None = None
+    visibility_variables: tuple[str, ...] = ()
+    ids_must_ascend: bool = False
+    has_float64: bool = True
+    default_cards: int = 2
+
+    @property
+    def package(self) -> str:
+        return f"torch_{self.device_type}"
+
+
+PROFILES = {
+    profile.name: profile
+    for profile in (
+        Profile("npu", "npu", "Ascend910B (simulated)", "hccl", ("ASCEND_RT_VISIBLE_DEVICES",), ids_must_ascend=True),
+        Profile("musa", "musa", "MTT S4000 (simulated)", "mccl", ("MUSA_VISIBLE_DEVICES",)),
+        Profile("mlu", "mlu", "MLU590 (simulated)", "cncl", ("CN_VISIBLE_DEVICES", "MLU_VISIBLE_DEVICES")),
+        Profile("minimal", "toy", "Toy (simulated)", has_float64=False, default_cards=1),
+    )
+}
+
+
+def parse_spec(spec: str) -> tuple[Profile, int]:
+    """Split "npu" or "npu:4" into a profile and a number of cards."""
+    name, colon, cards = spec.strip().lower().partition(":")
+    if name not in PROFILES:
+        raise ValueError(
+            f"Cannot simulate {spec!r}: choose one of {', '.join(PROFILES)}, optionally with a number of cards (npu:4)."
+        )
+    profile = PROFILES[name]
+    if not colon:
+        return profile, profile.default_cards
+    if not re.fullmatch("[0-9]{1,2}", cards) or int(cards) > MAX_CARDS:
+        raise ValueError(f"Cannot simulate {spec!r}: the number of cards must be 0 to {MAX_CARDS}, as in {name}:2.")
+    return profile, int(cards)
