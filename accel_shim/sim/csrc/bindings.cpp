@@ -6,6 +6,7 @@
 #include "guard.h"
 #include "hooks.h"
 #include "kernels.h"
+#include "profiler.h"
 
 namespace sim {
 
@@ -23,6 +24,7 @@ void install(std::string label, int cards, int64_t capacity, std::vector<std::st
   c10::SetAllocator(kDevice, &memory);
   at::setHostAllocator(kDevice, &pinned);
   at::RegisterPrivateUse1HooksInterface(new Hooks);
+  torch::profiler::impl::registerPrivateUse1Methods(new Profiler);
   register_kernels();
   register_autocast();
 }

@@ -62,9 +62,19 @@ struct Collectives final : c10d::Backend {
     for (auto& t : all) out.push_back(host(t));
     return out;
   }
-  static Tensors flat(const Tensor& t) { return {t}; }
-  static Tensors flat(const Tensors& t) { return t; }
-  static Tensors flat(const std::vector<Tensors>& t) { return t.empty() ? Tensors() : t[0]; }
+  // Real backends see one buffer and ignore its shape, where gloo splits the first dimension.
+  Tensor flat_host(const Tensor& t) {
+    TORCH_CHECK_VALUE(t.is_contiguous(), "Tensors must be contiguous");
+    return host(t).view(-1);
+  }
+  Tensors flat_host(const Tensors& all) {
+    Tensors out;
+    for (auto& t : all) out.push_back(flat_host(t));
+    return out;
+  }
+  static Tensors results(const Tensor& t) { return {t}; }
+  static Tensors results(const Tensors& t) { return t; }
+  static Tensors results(const std::vector<Tensors>& t) { return t.empty() ? Tensors() : t[0]; }
   static WorkPtr later(WorkPtr w, Tensors out) { return c10::make_intrusive<Transfer>(std::move(w), std::move(out)); }
   static WorkPtr now(WorkPtr w, Tensors out) {
     w->wait();
@@ -80,21 +90,27 @@ struct Collectives final : c10d::Backend {
   WorkPtr op(Out& out, In& in, const c10d::Options& o) override { \
     auto a = host(out);                                           \
     auto b = host(in);                                            \
-    return now(gloo->op(a, b, o), flat(out));                     \
+    return now(gloo->op(a, b, o), results(out));                  \
+  }
+#define FLAT_OUT_IN(op, Buffer, Options)                                 \
+  WorkPtr op(Buffer& out, Buffer& in, const c10d::Options& o) override { \
+    auto a = flat_host(out), b = flat_host(in);                          \
+    return now(gloo->op(a, b, o), results(out));                         \
   }
   IN_PLACE(broadcast, BroadcastOptions)
   IN_PLACE(allreduce, AllreduceOptions)
   IN_PLACE(allreduce_coalesced, AllreduceCoalescedOptions)
   IN_PLACE(reduce, ReduceOptions)
   OUT_IN(allgather, std::vector<Tensors>, Tensors, AllgatherOptions)
-  OUT_IN(_allgather_base, Tensor, Tensor, AllgatherOptions)
-  OUT_IN(allgather_into_tensor_coalesced, Tensors, Tensors, AllgatherOptions)
+  FLAT_OUT_IN(_allgather_base, Tensor, AllgatherOptions)
+  FLAT_OUT_IN(allgather_into_tensor_coalesced, Tensors, AllgatherOptions)
   OUT_IN(gather, std::vector<Tensors>, Tensors, GatherOptions)
   OUT_IN(scatter, Tensors, std::vector<Tensors>, ScatterOptions)
   OUT_IN(reduce_scatter, Tensors, std::vector<Tensors>, ReduceScatterOptions)
-  OUT_IN(_reduce_scatter_base, Tensor, Tensor, ReduceScatterOptions)
-  OUT_IN(reduce_scatter_tensor_coalesced, Tensors, Tensors, ReduceScatterOptions)
+  FLAT_OUT_IN(_reduce_scatter_base, Tensor, ReduceScatterOptions)
+  FLAT_OUT_IN(reduce_scatter_tensor_coalesced, Tensors, ReduceScatterOptions)
   OUT_IN(alltoall, Tensors, Tensors, AllToAllOptions)
+#undef FLAT_OUT_IN
 #undef IN_PLACE
 #undef OUT_IN
 

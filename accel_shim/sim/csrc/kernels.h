@@ -66,7 +66,8 @@ void register_kernels() {
   aten.impl("_has_compatible_shallow_copy_type", TORCH_FN(can_swap_data));
   library("aten", DispatchKey::AutogradPrivateUse1).impl("_has_compatible_shallow_copy_type", TORCH_FN(can_swap_data));
   aten.impl("record_stream", [](Tensor&, Stream) {});
-  for (auto name : {"convolution", "_convolution", "convolution_backward"}) aten.impl(name, boxed<run_on_host>());
+  // Not "convolution" itself: jit.trace records only the _convolution that it calls.
+  for (auto name : {"_convolution", "convolution_backward"}) aten.impl(name, boxed<run_on_host>());
   // A composite kernel outranks a fallback. Where the CPU has a better one, ask for it by name.
   auto& dispatcher = c10::Dispatcher::singleton();
   for (const auto& name : dispatcher.getAllOpNames()) {

@@ -1,17 +1,28 @@
 """Finding, selecting and describing cards."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from .runtime import DEVICE_TYPE, MEMORY, PROFILE, card_count, existing_index, index_of, native
 
+_T = TypeVar("_T")
 
+
+def _constant_when_compiled(function: Callable[[], _T]) -> Callable[[], _T]:
+    """torch.compiler.assume_constant_result, without importing dynamo, which cannot trace into the backend."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
+
+
+@_constant_when_compiled
 def is_available() -> bool:
     return card_count() > 0
 
 
+@_constant_when_compiled
 def device_count() -> int:
     return card_count()
 
@@ -24,6 +35,7 @@ def is_initialized() -> bool:
     return native.started() and not native.bad_fork()
 
 
+@_constant_when_compiled
 def current_device() -> int:
     native.start()
     return native.current()
