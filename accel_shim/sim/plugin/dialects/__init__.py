@@ -38,11 +38,11 @@ SUBMODULES: dict[str, Collection[str]] = {
 @dataclass(frozen=True)
 class Dialect:
     own: Sequence[Any] = ()  # functions and classes that add to the shared ones, or replace them
+    own_submodules: Mapping[str, ModuleType] = field(default_factory=dict)
     missing: Collection[str] = ()  # shared names and submodules that the vendor lacks
     package_names: Mapping[str, Any] = field(default_factory=dict)  # in torch_npu rather than torch.npu
     is_the_package: bool = False  # torch.musa is torch_musa itself
-    generators_before_init: tuple[()] | None = ()  # None: the attribute is not there yet
-    has_generators: bool = True
+    has_generators_before_init: bool = True
 
     def assemble(self, package: ModuleType) -> ModuleType:
         """Build the device module, and hang it on the vendor's package."""
@@ -58,20 +58,25 @@ class Dialect:
             _get_device_index=_get_device_index,
             __getattr__=self._live_attribute,
         )
-        for title, members in SUBMODULES.items():
-            if title not in self.missing:
-                submodule = sys.modules[f"torch.{DEVICE_TYPE}.{title}"] = _new_module(f"{module.__name__}.{title}")
-                vars(submodule).update({name: names[name] for name in members if name in names})
+        submodules = {
+            title: {name: names[name] for name in members if name in names}
+            for title, members in SUBMODULES.items()
+            if title not in self.missing
+        }
+        submodules.update({title: defined_in(part) for title, part in self.own_submodules.items()})
+        for title, contents in submodules.items():
+            submodule = sys.modules[f"torch.{DEVICE_TYPE}.{title}"] = _new_module(f"{module.__name__}.{title}")
+            vars(submodule).update(contents)
         return module
 
     def _live_attribute(self, name: str) -> Any:
         if name == "_initialized":  # without it, torch.utils.checkpoint silently skips the device's RNG state
             return devices.is_initialized()
-        if name == "default_generators" and self.has_generators:
+        if name == "default_generators" and name not in self.missing:
             if native.started():
                 return tuple(map(native.generator, range(card_count())))
-            if self.generators_before_init is not None:
-                return self.generators_before_init
+            if self.has_generators_before_init:
+                return ()
         raise AttributeError(f"module 'torch.{DEVICE_TYPE}' has no attribute '{name}'")
 
 

@@ -20,4 +20,4 @@ def synchronize() -> None:
     devices.synchronize()
 
 
-DIALECT = Dialect(own=(synchronize,), missing={*SHARED, *SUBMODULES} - REQUIRED, has_generators=False)
+DIALECT = Dialect(own=(synchronize,), missing={*SHARED, *SUBMODULES, "default_generators"} - REQUIRED)

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from .. import devices, memory
+from .. import devices, markers, memory
 from ..runtime import existing_index, native
 from . import Dialect
 
@@ -44,5 +44,6 @@ def mem_get_info(device: Any = None) -> tuple[int, int]:
 
 DIALECT = Dialect(
     own=(get_device_capability, get_device_properties, is_bf16_supported, mem_get_info, torch.OutOfMemoryError),
+    own_submodules={"cnpx": markers},
     missing={"get_allocator_backend", "get_per_process_memory_fraction"},
 )

@@ -45,5 +45,5 @@ DIALECT = Dialect(
         *("is_autocast_enabled", "set_autocast_enabled", "get_autocast_dtype", "set_autocast_dtype"),
     },
     is_the_package=True,
-    generators_before_init=None,
+    has_generators_before_init=False,
 )

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from .. import amp, devices, streams
+from .. import amp, devices, markers, streams
 from ..runtime import existing_index, native
 from . import Dialect
 
@@ -83,6 +83,34 @@ class GradScaler(amp.GradScaler):
         super().update(self.get_scale() if fixed else new_scale)
 
 
+class mstx:
+    """A class where nvtx is a module, with `annotate` where nvtx has `range`."""
+
+    @staticmethod
+    def mark(message: str, stream: Any = None, domain: str = "default") -> None:
+        markers.mark(message)
+
+    @staticmethod
+    def range_start(message: str, stream: Any = None, domain: str = "default") -> int:
+        return markers.range_start(message)
+
+    @staticmethod
+    def range_end(range_id: int, domain: str = "default") -> None:
+        markers.range_end(range_id)
+
+    @staticmethod
+    def range_push(message: str, stream: Any = None, domain: str = "default") -> int:
+        return markers.range_push(message)
+
+    @staticmethod
+    def range_pop(domain: str = "default") -> int:
+        return markers.range_pop()
+
+    class annotate(torch.autograd.profiler.record_function):
+        def __init__(self, message: str = "", stream: Any = None, domain: str = "default") -> None:
+            super().__init__(message)
+
+
 def npu_fusion_attention(*args: Any, **kwargs: Any) -> NoReturn:
     """transformers imports this name as soon as it sees an NPU."""
     raise NotImplementedError("The simulator has no vendor-specific kernels. Use scaled_dot_product_attention.")
@@ -97,6 +125,7 @@ DIALECT = Dialect(
         get_device_capability,
         get_device_name,
         get_device_properties,
+        mstx,
         stream,
         utilization,
     ),
