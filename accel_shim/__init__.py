@@ -1,3 +1,46 @@
-"""Run PyTorch code written for CUDA, unedited, on the accelerator that is really there."""
+"""Run PyTorch code written for CUDA, unedited, on the accelerator that is really there.
+
+    import accel_shim
+    accel_shim.apply()
+
+Importing this package patches nothing and imports nothing: Python may load it at every start.
+"""
 
 __version__ = "0.1.0"
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .activation import apply as apply
+    from .activation import revert as revert
+    from .activation import suspended as suspended
+    from .errors import SettingError as SettingError
+    from .errors import ShimError as ShimError
+    from .errors import ShimWarning as ShimWarning
+    from .errors import UnsupportedError as UnsupportedError
+    from .queries import collective_backend as collective_backend
+    from .queries import device as device
+    from .queries import status as status
+
+_HOMES = {
+    "apply": "activation",
+    "revert": "activation",
+    "suspended": "activation",
+    "status": "queries",
+    "device": "queries",
+    "collective_backend": "queries",
+    "ShimError": "errors",
+    "SettingError": "errors",
+    "UnsupportedError": "errors",
+    "ShimWarning": "errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(__import__(f"{__name__}.{_HOMES[name]}", fromlist=[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

@@ -1,0 +1,1 @@
+"""The patching machinery. It knows nothing of torch."""

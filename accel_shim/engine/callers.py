@@ -1,0 +1,74 @@
+"""Who is calling? "Is this CUDA?" has a different answer for the framework, its libraries and the application."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable
+from enum import IntEnum
+from types import FrameType
+
+_PACKAGE = __file__.rsplit(os.sep, 2)[0] + os.sep
+OWN_FOLDERS = tuple(_PACKAGE + part + os.sep for part in ("engine", "targets", "patches"))
+
+
+class Role(IntEnum):
+    FRAMEWORK = 0  # the patched framework and its vendor plugins
+    LIBRARY = 1  # knows the real device, and must hear the truth about it
+    APPLICATION = 2  # believes that it runs on CUDA
+
+
+_named: dict[str, Role] = {}
+_roles: dict[str, Role] = {}  # by module, as they are met
+_everyone_else = Role.APPLICATION
+
+
+def configure(framework: Iterable[str], libraries: Iterable[str]) -> None:
+    """Give packages, and all below them, their roles. The library "*" is everyone."""
+    global _named, _roles, _everyone_else
+    _named = dict.fromkeys(libraries, Role.LIBRARY) | dict.fromkeys(framework, Role.FRAMEWORK)
+    _everyone_else = _named.pop("*", Role.APPLICATION)
+    _roles = {}
+
+
+def role() -> Role:
+    """The role of the code that called into the shim."""
+    return role_of(caller().f_globals)
+
+
+def role_of(namespace: dict[str, object]) -> Role:
+    module = namespace.get("__name__")
+    if module == "__main__":  # `python -m torch.distributed.run` is torch all the same
+        module = namespace.get("__package__") or module
+    if not isinstance(module, str):
+        return _everyone_else
+    if module not in _roles:
+        package = module
+        while package and package not in _named:
+            package = package.rpartition(".")[0]
+        _roles[module] = _named.get(package, _everyone_else)
+    return _roles[module]
+
+
+def caller() -> FrameType:
+    """The nearest frame that is not the shim's."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(OWN_FOLDERS):
+        frame = frame.f_back
+    return frame
+
+
+def call_site() -> FrameType:
+    """The frame to show the user: the nearest outside the shim, the framework and Python's own library."""
+    nearest = caller()
+    frame: FrameType | None = nearest
+    while frame is not None:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        is_ours = frame.f_code.co_filename.startswith(OWN_FOLDERS) or frame.f_globals.get("__package__") in _ENTRIES
+        if not (is_ours or package in sys.stdlib_module_names or role_of(frame.f_globals) is Role.FRAMEWORK):
+            return frame
+        frame = frame.f_back
+    return nearest
+
+
+_ENTRIES = ("accel_shim", "accel_shim.startup")

@@ -1,0 +1,111 @@
+"""The kinds of change that a patch can declare. None of them needs undo code of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from . import callers, proxies, report, switch, writer
+from .callers import Role
+from .patch import Installed, Patch
+
+Function = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Wrap:
+    """Call `wrapper(original, *args, **kwargs)` in a callable's place, for callers of role `serves` and above."""
+
+    wrapper: Function
+    serves: Role = Role.FRAMEWORK
+
+    def install(self, patch: Patch) -> Installed:
+        return writer.wrap(patch, lambda original: report.attributed(patch, self._guard(original)))
+
+    def _guard(self, original: Function) -> Function:
+        wrapper, serves = self.wrapper, self.serves
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if not switch.active() or (serves and callers.role() < serves):
+                return original(*args, **kwargs)
+            return wrapper(original, *args, **kwargs)
+
+        return call
+
+
+@dataclass(frozen=True)
+class Replace:
+    """Call `function(*args, **kwargs)` in a callable's place. The framework's own callers keep the original."""
+
+    function: Function
+    serves: Role = Role.LIBRARY
+
+    def install(self, patch: Patch) -> Installed:
+        return Wrap(self._instead, self.serves).install(patch)
+
+    def _instead(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        report.note_call()
+        return self.function(*args, **kwargs)
+
+
+@dataclass(frozen=True)
+class WrapHot:
+    """Call `build(original)` in a callable's place, with no guard in between: it must ask `switch` itself."""
+
+    build: Callable[[Function], Function]
+
+    def install(self, patch: Patch) -> Installed:
+        return writer.wrap(patch, lambda original: report.attributed(patch, self.build(original)))
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """Have a class make instances of, test for, and be subclassed as the class that `backing()` returns."""
+
+    backing: Callable[[], type]
+    construct: Function | None = None  # where the backing class takes other arguments
+
+    def install(self, patch: Patch) -> Installed:
+        def build(original: type) -> object:
+            call = Wrap(self._construct, Role.LIBRARY)._guard(original)
+            return proxies.for_class(original, report.attributed(patch, call), self._backing_for_caller)
+
+        return writer.replace_everywhere(patch, build)
+
+    def _construct(self, original: type, /, *args: Any, **kwargs: Any) -> Any:
+        report.note_call()
+        return (self.construct or self.backing())(*args, **kwargs)
+
+    def _backing_for_caller(self) -> type | None:
+        return self.backing() if switch.active() and callers.role() >= Role.LIBRARY else None
+
+
+@dataclass(frozen=True)
+class Assign:
+    """Set the attribute to `build(original)`: for properties and plain values."""
+
+    build: Callable[[Any], Any]
+
+    def install(self, patch: Patch) -> Installed:
+        return writer.assign(patch, self.build)
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Stay inside `context()` while the patch is applied: for a change that is not an attribute."""
+
+    context: Callable[[], AbstractContextManager[Any]]
+
+    def install(self, patch: Patch) -> Installed:
+        entered = _Entered()
+        entered.enter_context(self.context())
+        return entered
+
+
+class _Entered(ExitStack):
+    undo = ExitStack.close
+
+    def in_place(self) -> bool:
+        return True

@@ -1,0 +1,93 @@
+"""The patches at work in a process that has imported torch, from apply() until revert()."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+import torch
+
+from . import patches, targets
+from .engine import callers, environ, notices, switch
+from .engine.patch import Patch
+from .engine.registry import Registry
+from .errors import SettingError
+from .settings import Settings, refuse_unknown_patches
+from .targets import audiences, rivals
+
+_OLDEST_TORCH = (2, 7)
+_ANNOUNCED = "ACCEL_SHIM_ANNOUNCED"  # the target that a parent process has named already
+_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+
+
+class Session:
+    """Making one applies the patches. If that raises, none is left applied."""
+
+    def __init__(self, settings: Settings, all_or_nothing: bool) -> None:
+        _refuse_old_torch()
+        self.settings = settings
+        groups = patches.catalogue()
+        refuse_unknown_patches(settings.skip, [*groups, *(patch.name for group in groups.values() for patch in group)])
+        self.registry = Registry(groups, self._excuse)
+        try:
+            notices.configure(settings.strict)
+            self.rival = rivals.active()
+            if self.rival:
+                notices.warn(rivals.complaint(self.rival))
+            targets.begin(settings, self._on_change)
+            self._assign_roles()
+            self.registry.open(all_or_nothing)
+        except BaseException:
+            self.close()
+            raise
+        switch.on = True
+        self._announce()
+
+    def close(self) -> None:
+        switch.on = False
+        self.registry.close()
+        targets.end()
+        notices.configure(False)
+
+    def _on_change(self) -> None:
+        """The first use of a device has settled the target, or a patch's condition has changed."""
+        self._assign_roles()
+        self.registry.refresh()
+        self._announce()
+
+    def _assign_roles(self) -> None:
+        callers.configure(audiences.framework(targets.presumed()), [*audiences.LIBRARIES, *self.settings.truthful])
+
+    def _excuse(self, group: str, patch: Patch) -> str | None:
+        vendor = targets.presumed().vendor
+        if group in self.settings.skip or patch.name in self.settings.skip:
+            return "left out by ACCEL_SHIM_SKIP or skip="
+        if self.rival and not patch.even_on_cuda:
+            return f"{self.rival} has patched torch already"
+        if vendor.type == "cuda" and not patch.even_on_cuda:
+            return "torch is left untouched on real CUDA or ROCm"
+        if not patch.needed_on(vendor):
+            return f"not needed on {vendor.type}"
+        return None
+
+    def _announce(self) -> None:
+        """One line for each job: children inherit the marker, and of ranks started side by side only the first speaks."""
+        target = targets.presumed()
+        if os.environ.get(_ANNOUNCED) == target.type or self.rival:
+            return
+        is_first = _ANNOUNCED not in os.environ
+        environ.export(_ANNOUNCED, target.type)
+        rank = next((os.environ[name] for name in _RANK_VARIABLES if name in os.environ), "0")
+        if rank == "0" or not is_first:
+            what = "CUDA is real here, so torch is left untouched" if target.type == "cuda" else "CUDA code runs on"
+            where = "" if target.type == "cuda" else f" {target.type}"
+            print(f"accel_shim: {what}{where} ({target.reason})", file=sys.stderr)
+
+
+def _refuse_old_torch() -> None:
+    found = tuple(int(part) for part in torch.__version__.split(".")[:2])
+    if found < _OLDEST_TORCH:
+        raise SettingError(
+            f"accel_shim needs torch {'.'.join(map(str, _OLDEST_TORCH))} or later, and this is {torch.__version__}. "
+            "Upgrade torch together with your vendor's plugin, or set ACCEL_SHIM=0."
+        )

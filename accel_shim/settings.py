@@ -1,0 +1,126 @@
+"""The settings: read from arguments and ACCEL_SHIM* variables, checked, and exported to child processes."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from .errors import SettingError
+from .startup import OFF, ON, TOGGLE
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: str | None = None
+    skip: frozenset[str] = frozenset()
+    strict: bool = False
+    truthful: frozenset[str] = frozenset()
+    capability: tuple[int, int] | None = None
+    report: str | None = None
+
+    def as_variables(self) -> dict[str, str]:
+        """What a child process needs in order to be patched as this one is. Empty means unset."""
+        return {
+            TOGGLE: "1",
+            "ACCEL_SHIM_DEVICE": self.device or "",
+            "ACCEL_SHIM_SKIP": ",".join(sorted(self.skip)),
+            "ACCEL_SHIM_STRICT": "1" if self.strict else "",
+            "ACCEL_SHIM_TRUTHFUL": ",".join(sorted(self.truthful)),
+            "ACCEL_SHIM_REPORT": self.report or "",
+        }
+
+
+def read(
+    device: object = None, skip: Iterable[str] = (), strict: bool | None = None, truthful: Iterable[str] = ()
+) -> Settings:
+    """Combine arguments with the environment. An argument beats its variable."""
+    return Settings(
+        device=forced_device(device),
+        skip=_names("skip", skip) or _names("skip", _variable("ACCEL_SHIM_SKIP")),
+        strict=bool(_switch("ACCEL_SHIM_STRICT") if strict is None else strict),
+        truthful=_packages(truthful) or _packages(_variable("ACCEL_SHIM_TRUTHFUL")),
+        capability=_capability(_variable("ACCEL_SHIM_CAPABILITY")),
+        report=_report_path(_variable("ACCEL_SHIM_REPORT")),
+    )
+
+
+def killed() -> bool:
+    """Whether ACCEL_SHIM=0 forbids patching."""
+    return _switch(TOGGLE) is False
+
+
+def forced_device(argument: object = None) -> str | None:
+    name = _variable("ACCEL_SHIM_DEVICE") if argument is None else str(argument).strip()
+    if ":" in name or name.isdigit():
+        raise SettingError(
+            f"The forced device must be a type such as 'npu' or 'cpu', not the card {name!r}. "
+            "Choose cards with CUDA_VISIBLE_DEVICES."
+        )
+    return name.lower() or None
+
+
+def refuse_unknown_patches(skip: Iterable[str], known: Iterable[str]) -> None:
+    choices = set(known)
+    for name in sorted(set(skip) - choices):
+        from difflib import get_close_matches
+
+        # "synchronize" is nearer to "torch.cuda.synchronize" than its spelling suggests.
+        nearest = sorted(choice for choice in choices if choice.endswith(f".{name}")) or get_close_matches(
+            name, choices, n=1, cutoff=0
+        )
+        raise SettingError(
+            f"Cannot skip {name!r} (ACCEL_SHIM_SKIP or skip=): no patch or group has that name. "
+            f"Did you mean {nearest[0]!r}? `accel-shim doctor --patches` lists them all."
+        )
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def _switch(name: str) -> bool | None:
+    word = _variable(name).lower()
+    if word and word not in ON + OFF:
+        raise SettingError(f"{name}={os.environ[name]!r} is neither on ({', '.join(ON)}) nor off ({', '.join(OFF)}).")
+    return word in ON if word else None
+
+
+def _names(setting: str, value: Iterable[str]) -> frozenset[str]:
+    try:
+        text = value if isinstance(value, str) else ",".join(value)
+    except TypeError:
+        raise SettingError(f"{setting}= takes a name or a list of names, not {value!r}.") from None
+    return frozenset(text.replace(",", " ").split())
+
+
+def _packages(value: Iterable[str]) -> frozenset[str]:
+    names = frozenset(name.replace("-", "_") for name in _names("truthful", value))
+    for name in names:
+        if name != "*" and not all(part.isidentifier() for part in name.split(".")):
+            raise SettingError(f"ACCEL_SHIM_TRUTHFUL and truthful= take import names or '*', not {name!r}.")
+    return names
+
+
+def _capability(text: str) -> tuple[int, int] | None:
+    if not text:
+        return None
+    match = re.fullmatch(r"(\d+)\.(\d)", text)
+    if not match:
+        raise SettingError(f"ACCEL_SHIM_CAPABILITY={text!r} is not a compute capability. Write it as 8.0.")
+    return int(match[1]), int(match[2])
+
+
+def _report_path(text: str) -> str | None:
+    if text in ("", "-"):
+        return text or None
+    path = Path(text).expanduser().absolute()  # the program, or a child, may change directory
+    writable = os.access(path, os.W_OK) if path.exists() else path.parent.is_dir() and os.access(path.parent, os.W_OK)
+    if path.is_dir() or not writable:
+        raise SettingError(
+            f"The report cannot be written to {str(path)!r}. Set ACCEL_SHIM_REPORT to a file in a folder "
+            "that exists and is writable, or to '-' for stderr."
+        )
+    return str(path)

@@ -1,0 +1,124 @@
+"""CUDA's ways to name a device, turned into the target's. Anything else comes back as it is, for torch to judge."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ..engine import report, switch
+from . import current, placements, presumed
+from .target import Target
+
+
+def translate(device: Any) -> Any:
+    """The target's device for "cuda", "cuda:1", a CUDA torch.device or a bare integer."""
+    kind = type(device)
+    cacheable = kind is str or kind is torch.device
+    if cacheable and placements.get(device) is UNCHANGED:
+        return device
+    if not switch.active():
+        return device
+    if cacheable and device in placements:
+        return placements[device]
+    is_cuda, card = parse(device)
+    if not is_cuda:
+        if cacheable and len(placements) < _MOST_REMEMBERED:
+            placements[device] = UNCHANGED
+        return device
+    placed = place(card)
+    report.note_translation(device, placed)
+    if cacheable and report.sites is None and current().cards_are_fixed:
+        placements[device] = placed
+    return placed
+
+
+UNCHANGED = object()
+_MOST_REMEMBERED = 1000
+
+
+def parse(device: Any) -> tuple[bool, int | None]:
+    """Whether `device` names a CUDA card, and which. A malformed one raises torch's own error, as on CUDA."""
+    if isinstance(device, str):
+        if not device.startswith("cuda"):
+            return False, None
+        device = torch.device(device)
+    if isinstance(device, torch.device):
+        return device.type == "cuda", device.index
+    if _is_integer(device) and device >= 0:
+        return True, int(device)
+    return False, None
+
+
+def _is_integer(value: Any) -> bool:
+    return (isinstance(value, int) and not isinstance(value, bool)) or (
+        type(value).__module__ == "numpy" and type(value).__name__.startswith(("int", "uint"))
+    )
+
+
+def place(card: int | None) -> torch.device:
+    """The device for a card, or for the current one. This is a use of the device, and raises as CUDA would."""
+    target = current()
+    _require(target, card or 0)
+    target.in_use = True
+    return target.device(card)
+
+
+def _require(target: Target, card: int) -> None:
+    if target.exists(card):
+        return
+    count = target.count()
+    if count == 0:
+        raise RuntimeError(
+            f"No CUDA GPUs are available: CUDA_VISIBLE_DEVICES, or the vendor's own variable, hides every card of "
+            f"{target.type}, which stands in for CUDA."
+        )
+    raise getattr(torch, "AcceleratorError", RuntimeError)(
+        f"CUDA error: invalid device ordinal. cuda:{card} is {target.type}:{card} here, and only "
+        f"{count} card{'s are' if count > 1 else ' is'} visible."
+    )
+
+
+def translate_type(device_type: Any) -> Any:
+    """For parameters that take only a type. With no card visible "cuda" stays, and torch acts as it does without one."""
+    if not isinstance(device_type, (str, torch.device)) or not switch.active():
+        return device_type
+    if str(device_type).partition(":")[0] != "cuda":
+        return device_type
+    target = current()
+    if not target.exists(0):
+        return device_type
+    report.note_translation(device_type, target.type)
+    return target.type
+
+
+def card_of(device: Any = None, *, must_exist: bool = True) -> int:
+    """The card that a torch.cuda function's `device` argument means. The target's own devices are welcome too."""
+    target = current()
+    card = _index(target, device)
+    if card is None:
+        _require(target, 0)
+        return target.current()
+    if must_exist:
+        if card < 0:
+            raise ValueError(f"Expected a card's index, but got: {card}")
+        _require(target, card)
+    return card
+
+
+def _index(target: Target, device: Any) -> int | None:
+    if device is None:
+        return None
+    if _is_integer(device) or isinstance(device, int):
+        return int(device)
+    if hasattr(device, "idx"):  # a torch.cuda.device(...) context
+        return device.idx
+    if isinstance(device, str):
+        device = torch.device(device)
+    if not isinstance(device, torch.device) or device.type not in ("cuda", target.type):
+        raise ValueError(f"Expected a cuda device, but got: {device}")
+    return device.index
+
+
+def is_on_target(device: torch.device) -> bool:
+    return device.type == presumed().type

@@ -1,0 +1,86 @@
+"""Carry CUDA's environment variables over to the vendor's. One that the user set for the vendor always wins."""
+
+from __future__ import annotations
+
+import os
+from itertools import takewhile
+from typing import TYPE_CHECKING
+
+from ..engine import environ, notices
+from ..errors import SettingError
+
+if TYPE_CHECKING:
+    from .vendors import Vendor
+
+VISIBLE = "CUDA_VISIBLE_DEVICES"
+ALLOCATOR = "PYTORCH_CUDA_ALLOC_CONF"
+NEUTRAL_ALLOCATOR = "PYTORCH_ALLOC_CONF"
+
+# torch_npu knows these options, but refuses the first together with the others.
+_SAFE_ALLOCATOR_OPTIONS = ({"expandable_segments"}, {"max_split_size_mb", "garbage_collection_threshold"})
+
+
+def cuda_cards() -> list[str] | None:
+    """The entries of CUDA_VISIBLE_DEVICES, or None if it is unset. As on CUDA, an invalid entry ends the list."""
+    if VISIBLE not in os.environ:
+        return None
+    entries = (entry.strip() for entry in os.environ[VISIBLE].split(","))
+    return list(takewhile(lambda entry: entry.isdigit() or entry.startswith(("GPU-", "MIG-")), entries))
+
+
+def hides_all(vendor: Vendor) -> bool:
+    return cuda_cards() == [] and not any(map(_is_the_users, vendor.visible_variables))
+
+
+def steer(vendor: Vendor) -> None:
+    if vendor.visible_variables and not any(map(_is_the_users, vendor.visible_variables)):
+        cards = cuda_cards()
+        if cards and not all(map(str.isdigit, cards)):
+            raise SettingError(
+                f"{VISIBLE}={os.environ[VISIBLE]} names NVIDIA cards by UUID, which means nothing on {vendor.type}. "
+                f"Use numbers, or set {vendor.visible_variables[0]}."
+            )
+        _carry(vendor.visible_variables[0], None if cards is None else ",".join(cards) or "-1")
+    if vendor.allocator_variable and not _is_the_users(vendor.allocator_variable):
+        setting = os.environ.get(ALLOCATOR, "")
+        options = {option.partition(":")[0].strip() for option in setting.split(",")}
+        # Having the vendor's variable and the neutral one both set is an error.
+        safe = NEUTRAL_ALLOCATOR not in os.environ and any(options <= known for known in _SAFE_ALLOCATOR_OPTIONS)
+        _carry(vendor.allocator_variable, setting if safe else None)
+
+
+def check_order(vendor: Vendor) -> None:
+    if not vendor.cards_must_ascend:
+        return
+    variable = vendor.visible_variables[0]
+    cards = [int(entry) for entry in os.environ.get(variable, "").split(",") if entry.strip().isdigit()]
+    if cards != sorted(set(cards)):
+        name = variable if _is_the_users(variable) else VISIBLE
+        raise SettingError(
+            f"{name}={os.environ[name]} does not ascend, and {vendor.title} would then see no card at all. "
+            f"Write it as {','.join(map(str, sorted(set(cards))))}."
+        )
+
+
+def warn_if_not_steered(vendor: Vendor) -> None:
+    cards = cuda_cards() or []
+    if vendor.type not in ("cpu", "cuda") and not vendor.visible_variables and cards not in ([], ["0"]):
+        notices.warn(
+            f"{VISIBLE} has no effect on {vendor.type}, whose own way to choose cards the shim does not know.",
+            everywhere_once=True,
+        )
+
+
+def _marker(variable: str) -> str:
+    """Holds what we wrote, so that a child process can tell our value from one that the user set."""
+    return f"ACCEL_SHIM_SET_{variable}"
+
+
+def _is_the_users(variable: str) -> bool:
+    return variable in os.environ and os.environ[variable] != os.environ.get(_marker(variable))
+
+
+def _carry(variable: str, value: str | None) -> None:
+    if os.environ.get(variable) != value:
+        environ.export(variable, value)
+        environ.export(_marker(variable), value)
