@@ -71,7 +71,7 @@ class Session:
         return None
 
     def _announce(self) -> None:
-        """One line for each job: children inherit the marker, and of ranks started side by side only the first speaks."""
+        """One line a job: children inherit the marker, and of ranks started side by side only the first speaks."""
         target = targets.presumed()
         if os.environ.get(_ANNOUNCED) == target.type or self.rival:
             return

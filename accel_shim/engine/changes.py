@@ -61,6 +61,18 @@ class WrapHot:
 
 
 @dataclass(frozen=True)
+class WrapClass(Wrap):
+    """Wrap the call of a class written in C, which stays the class of its instances."""
+
+    def install(self, patch: Patch) -> Installed:
+        def build(original: type) -> object:
+            call = report.attributed(patch, self._guard(original))
+            return proxies.for_class(original, patch.target, call, lambda: None)
+
+        return writer.replace_everywhere(patch, build)
+
+
+@dataclass(frozen=True)
 class StandIn:
     """Have a class make instances of, test for, and be subclassed as the class that `backing()` returns."""
 
@@ -70,7 +82,7 @@ class StandIn:
     def install(self, patch: Patch) -> Installed:
         def build(original: type) -> object:
             call = Wrap(self._construct, Role.LIBRARY)._guard(original)
-            return proxies.for_class(original, report.attributed(patch, call), self._backing_for_caller)
+            return proxies.for_class(original, patch.target, report.attributed(patch, call), self._backing_for_caller)
 
         return writer.replace_everywhere(patch, build)
 

@@ -17,6 +17,8 @@ _waiting: "dict[str, list[Callable[[], None]]]" = {}
 # Modules that ran to their end, but whose import failed in a callback. torch cannot be run twice in
 # one process, so a second import gets the same module, and the callback again.
 _refused: "dict[str, ModuleType]" = {}
+_finishing: "set[str]" = set()  # modules that have run and are in their callbacks
+_asking: "set[tuple[int, str]]" = set()  # by thread: other hooks, wrapt's among them, search sys.meta_path in turn
 
 
 def when_imported(name: str, callback: "Callable[[], None]") -> None:
@@ -36,7 +38,7 @@ def is_ready(name: str) -> bool:
     module = sys.modules.get(name)
     if module is None:
         return False
-    return name in _Loader.finishing or not getattr(getattr(module, "__spec__", None), "_initializing", False)
+    return name in _finishing or not getattr(getattr(module, "__spec__", None), "_initializing", False)
 
 
 def is_waiting(name: str, callback: "Callable[[], None]") -> bool:
@@ -75,7 +77,7 @@ def _watch_running_import(spec: "Any") -> None:
 
     It is too late to wrap its loader, but importlib lowers a flag on the spec when the module has run.
     """
-    plain = type(spec)
+    plain: Any = type(spec)
     if "__setattr__" in vars(plain):
         return  # watched already
 
@@ -90,8 +92,6 @@ def _watch_running_import(spec: "Any") -> None:
 
 
 class _Finder:
-    asking: "set[tuple[int, str]]" = set()  # other hooks, wrapt's among them, search sys.meta_path in turn
-
     @classmethod
     def find_spec(cls, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
         if name not in _waiting and name not in _refused:
@@ -99,9 +99,9 @@ class _Finder:
         from _thread import get_ident
 
         question = (get_ident(), name)
-        if question in cls.asking:
+        if question in _asking:
             return None
-        cls.asking.add(question)
+        _asking.add(question)
         try:
             for finder in sys.meta_path:
                 spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
@@ -111,12 +111,10 @@ class _Finder:
                     return spec
             return None
         finally:
-            cls.asking.discard(question)
+            _asking.discard(question)
 
 
 class _Loader:
-    finishing: "set[str]" = set()  # modules that have run and are in their callbacks
-
     def __init__(self, name: str, loader: "Any") -> None:
         self._name, self._loader = name, loader
 
@@ -130,7 +128,7 @@ class _Loader:
         module.__loader__ = module.__spec__.loader = self._loader
         if _refused.pop(self._name, None) is None:
             self._loader.exec_module(module)
-        self.finishing.add(self._name)
+        _finishing.add(self._name)
         try:
             _notify(self._name)
         except BaseException:
@@ -138,4 +136,4 @@ class _Loader:
             _place_finder()
             raise
         finally:
-            self.finishing.discard(self._name)
+            _finishing.discard(self._name)

@@ -5,10 +5,9 @@ Equality is what keeps `__torch_function__` tables working: they are keyed by on
 
 from __future__ import annotations
 
-import copy
-import importlib
+import inspect
+import pkgutil
 from collections.abc import Callable
-from functools import reduce
 from types import MethodType
 from typing import Any
 
@@ -29,21 +28,15 @@ class Proxy(BaseObjectProxy):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # As a reference to the original, so that the pickle opens without the shim.
-        original = self.__wrapped__
-        if isinstance(original, type) or not hasattr(original, "__self__") and not hasattr(original, "__objclass__"):
-            module, name = original.__module__, original.__qualname__
-            if reduce(lambda owner, part: getattr(owner, part, None), name.split("."), _module(module)) is self:
-                return name
-            return copy.copy, (original,)
-        return original.__reduce_ex__(protocol)
+        reduced = self.__wrapped__.__reduce_ex__(protocol) if inspect.isbuiltin(self.__wrapped__) else None
+        if isinstance(reduced, tuple):
+            return reduced
+        owner = getattr(self.__wrapped__, "__objclass__", None)
+        return (getattr, (owner, self.__name__)) if owner else (pkgutil.resolve_name, (self._self_target,))
 
 
-def _module(name: str) -> Any:
-    return importlib.import_module(name)
-
-
-def for_callable(original: Any, call: Callable[..., Any]) -> Proxy:
-    members: dict[str, Any] = {"__call__": staticmethod(call)}
+def for_callable(original: Any, target: str, call: Callable[..., Any]) -> Proxy:
+    members: dict[str, Any] = {"__call__": staticmethod(call), "_self_target": target}
     if hasattr(type(original), "__get__"):  # a builtin function does not bind as a class attribute; a method does
 
         def bind(self: Proxy, instance: object, owner: type | None = None) -> Any:
@@ -53,16 +46,39 @@ def for_callable(original: Any, call: Callable[..., Any]) -> Proxy:
     return type("Proxy", (Proxy,), members)(original)
 
 
-def for_class(original: type, call: Callable[..., Any], backing: Callable[[], type | None]) -> Proxy:
-    """`backing()` is the class that stands in for the current caller, or None if the original serves."""
+def for_class(original: type, target: str, call: Callable[..., Any], backing: Callable[[], type | None]) -> type:
+    """`backing()` is the class that stands in for the current caller, or None if the original serves.
 
-    def either() -> tuple[type, ...]:
-        return (backing() or original, original)
+    The result is a real class, because `issubclass` and `typing` accept nothing less. It has no instances of its own.
+    """
 
-    members = {
-        "__call__": staticmethod(call),
-        "__instancecheck__": lambda self, instance: isinstance(instance, either()),
-        "__subclasscheck__": lambda self, other: other is self or issubclass(other, either()),
-        "__mro_entries__": lambda self, bases: either()[:1],
-    }
-    return type("Proxy", (Proxy,), members)(original)
+    def either() -> tuple[type, type]:
+        return backing() or original, original
+
+    class StandIn(type(original)):  # type: ignore[misc]
+        def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any) -> Any:
+            bases = tuple(either()[0] if base is stand_in else base for base in bases)
+            return type(name, bases, namespace, **options)
+
+        __call__ = staticmethod(call)
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, either())
+
+        def __subclasscheck__(cls, other: type) -> bool:
+            return issubclass(other, either())
+
+        def __eq__(cls, other: object) -> bool:
+            return other is cls or other is original
+
+        def __hash__(cls) -> int:
+            return hash(original)
+
+        def __repr__(cls) -> str:
+            return repr(original)
+
+    # Named for where it is put, which is where pickle will look for it.
+    module, _, name = target.replace(":", ".").rpartition(".")
+    namespace = {"__module__": module, "__doc__": original.__doc__, "__wrapped__": original, "__slots__": ()}
+    stand_in: type = type.__new__(StandIn, name, (original,), namespace)
+    return stand_in

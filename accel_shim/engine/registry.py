@@ -21,9 +21,7 @@ class PatchStatus:
 
 
 class Registry:
-    def __init__(
-        self, groups: Mapping[str, Sequence[Patch]], excuse: Callable[[str, Patch], str | None]
-    ) -> None:
+    def __init__(self, groups: Mapping[str, Sequence[Patch]], excuse: Callable[[str, Patch], str | None]) -> None:
         """`excuse(group, patch)` gives the reason to leave a patch out at present, or None."""
         self._groups = {patch: group for group, patches in groups.items() for patch in patches}
         self._excuse = excuse

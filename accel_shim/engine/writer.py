@@ -26,7 +26,7 @@ def wrap(patch: Patch, build: Build) -> Installed:
         return _Swapped(slot, function, build)
     if not callable(found):
         raise Absent(f"{patch.name} is not callable in this version")
-    return replace_everywhere(patch, lambda original: proxies.for_callable(original, build(original)))
+    return replace_everywhere(patch, lambda original: proxies.for_callable(original, patch.target, build(original)))
 
 
 def assign(patch: Patch, build: Build) -> Installed:

@@ -42,6 +42,14 @@ def current() -> Target:
     return _settled or _settle()
 
 
+def follow_environment() -> None:
+    """The program has changed one of CUDA's variables. As on CUDA, that counts until the first use of a card."""
+    target = presumed()
+    if not target.in_use:
+        visibility.steer(target.vendor)
+        visibility.check_order(target.vendor)
+
+
 def refresh_patches() -> None:
     """For a patch that has changed what another patch's condition reads."""
     if _on_change:

@@ -54,7 +54,7 @@ class Host(Target):
         return len(listed) if listed is not None else int(ranks) if ranks.isdigit() else 1
 
     def exists(self, card: int) -> bool:
-        return self.in_use or self.count() > 0
+        return self.is_visible()
 
     def device(self, card: int | None) -> torch.device:
         return torch.device("cpu")
@@ -180,7 +180,7 @@ class Gaudi(Target):
             raise self.lacks(
                 f"device({card})", "A Gaudi process can use one card only: start one process for each, with torchrun."
             )
-        return torch.device("hpu", None if card is None else 0)
+        return torch.device("hpu" if card is None else "hpu:0")
 
     def properties(self, card: int) -> dict[str, Any]:
         return {}  # the plugin's are one string

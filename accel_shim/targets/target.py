@@ -26,6 +26,7 @@ class Target:
         self.type = vendor.type
         self.reason = reason
         self.in_use = False  # from the first tensor on, the set of cards is fixed, as on CUDA
+        self.memory_fractions: dict[int, float] = {}  # by card, for vendors that cannot be asked for them
         loaded = vendor.type != "cpu" and hasattr(torch, vendor.type)
         self.vendor = replace(vendor, lacks=frozenset(), offers=frozenset(dir(self.module))) if loaded else vendor
 
@@ -53,14 +54,18 @@ class Target:
         """How many cards the vendor sees. On some vendors this starts the runtime."""
         return int(self.module.device_count() if self.has("device_count") else self.module.is_available())
 
+    def is_visible(self) -> bool:
+        """False while CUDA_VISIBLE_DEVICES hides every card. Never starts the runtime."""
+        return self.in_use or not visibility.hides_all(self.vendor)
+
     def count(self) -> int:
-        return 0 if not self.in_use and visibility.hides_all(self.vendor) else self.probe()
+        return self.probe() if self.is_visible() else 0
 
     def exists(self, card: int) -> bool:
         return card < self.count()
 
     def device(self, card: int | None) -> torch.device:
-        return torch.device(self.type, card)
+        return torch.device(self.type) if card is None else torch.device(self.type, card)
 
     def current(self) -> int:
         if self.has("current_device"):
@@ -99,6 +104,10 @@ class Target:
     @cached_property
     def has_float64(self) -> bool:
         return self._holds(torch.float64) if self.vendor.float64 is None else self.vendor.float64
+
+    def has_autocast(self) -> bool:
+        is_plugin = self.type == torch._C._get_privateuse1_backend_name()
+        return torch.amp.is_autocast_available(self.type) and (not is_plugin or self.has("get_amp_supported_dtype"))
 
     def _holds(self, dtype: torch.dtype) -> bool:
         try:
@@ -156,6 +165,14 @@ class Target:
     def manual_seed(self, seed: int, every_card: bool) -> None:
         wanted, other = ("manual_seed_all", "manual_seed") if every_card else ("manual_seed", "manual_seed_all")
         self.call(wanted if self.has(wanted) else other, seed)
+
+    def reseed(self, seed: int, card: int) -> None:
+        earlier = self.current()
+        self.select(card)
+        try:
+            self.manual_seed(seed, every_card=False)
+        finally:
+            self.select(earlier)
 
     def generator(self, card: int) -> torch.Generator:
         """The card's default generator, or a copy of it where the vendor does not hand that out."""

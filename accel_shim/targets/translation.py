@@ -10,31 +10,35 @@ from ..engine import report, switch
 from . import current, placements, presumed
 from .target import Target
 
+# Devices that are known to need no translation, so that the hot paths can pass them on after one look-up.
+_plain: set[object] = {None}
+_MOST_REMEMBERED = 1000
+
+
+def is_plain(device: Any) -> bool:
+    try:
+        return device in _plain
+    except TypeError:  # unhashable, and for torch to refuse
+        return False
+
 
 def translate(device: Any) -> Any:
     """The target's device for "cuda", "cuda:1", a CUDA torch.device or a bare integer."""
-    kind = type(device)
-    cacheable = kind is str or kind is torch.device
-    if cacheable and placements.get(device) is UNCHANGED:
-        return device
     if not switch.active():
         return device
+    cacheable = type(device) in (str, torch.device, int)
     if cacheable and device in placements:
         return placements[device]
     is_cuda, card = parse(device)
     if not is_cuda:
-        if cacheable and len(placements) < _MOST_REMEMBERED:
-            placements[device] = UNCHANGED
+        if cacheable and len(_plain) < _MOST_REMEMBERED:
+            _plain.add(device)
         return device
     placed = place(card)
     report.note_translation(device, placed)
-    if cacheable and report.sites is None and current().cards_are_fixed:
+    if cacheable and report.sites is None and current().cards_are_fixed and len(placements) < _MOST_REMEMBERED:
         placements[device] = placed
     return placed
-
-
-UNCHANGED = object()
-_MOST_REMEMBERED = 1000
 
 
 def parse(device: Any) -> tuple[bool, int | None]:
@@ -80,33 +84,33 @@ def _require(target: Target, card: int) -> None:
 
 
 def translate_type(device_type: Any) -> Any:
-    """For parameters that take only a type. With no card visible "cuda" stays, and torch acts as it does without one."""
+    """For parameters that take only a type. With no card visible "cuda" stays, and torch acts as without a GPU."""
     if not isinstance(device_type, (str, torch.device)) or not switch.active():
         return device_type
     if str(device_type).partition(":")[0] != "cuda":
         return device_type
-    target = current()
-    if not target.exists(0):
+    target = presumed()  # a decorator may be asking, long before the first use of a card
+    if not target.is_visible():
         return device_type
     report.note_translation(device_type, target.type)
     return target.type
 
 
-def card_of(device: Any = None, *, must_exist: bool = True) -> int:
+def card_of(device: Any = None) -> int:
     """The card that a torch.cuda function's `device` argument means. The target's own devices are welcome too."""
     target = current()
-    card = _index(target, device)
+    card = index_of(device)
     if card is None:
         _require(target, 0)
         return target.current()
-    if must_exist:
-        if card < 0:
-            raise ValueError(f"Expected a card's index, but got: {card}")
-        _require(target, card)
+    if card < 0:  # what get_device() gives for a tensor on the host, and CUDA takes as the current card
+        return card_of(None)
+    _require(target, card)
     return card
 
 
-def _index(target: Target, device: Any) -> int | None:
+def index_of(device: Any) -> int | None:
+    """The index in a torch.cuda function's `device` argument, unchecked."""
     if device is None:
         return None
     if _is_integer(device) or isinstance(device, int):
@@ -115,7 +119,7 @@ def _index(target: Target, device: Any) -> int | None:
         return device.idx
     if isinstance(device, str):
         device = torch.device(device)
-    if not isinstance(device, torch.device) or device.type not in ("cuda", target.type):
+    if not isinstance(device, torch.device) or device.type not in ("cuda", current().type):
         raise ValueError(f"Expected a cuda device, but got: {device}")
     return device.index
 

@@ -5,6 +5,7 @@ The rows come from reading each vendor's source. At run time the live device mod
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from .adapters import Gaudi, Host, Metal, Xpu
@@ -26,7 +27,7 @@ class Vendor:
     graph_class: str | None = None
     marker_module: str | None = None  # its nvtx
     profiler_activity: str = "PrivateUse1"
-    adapter: type[Target] = Target  # type: ignore[valid-type]
+    adapter: Callable[[Vendor, str], Target] = Target
     # Which of torch.cuda's names its device module has: all but `lacks`, or else only `offers`.
     lacks: frozenset[str] = frozenset()
     offers: frozenset[str] | None = None
@@ -73,9 +74,7 @@ ACCELERATORS = [
         float64=True,  # accepted, though the plugin holds it as float32, as do mlu and hpu
         graph_class="NPUGraph",
         marker_module="mstx",
-        lacks=_names(
-            _SENSORS + _RARE + "device_memory_used memory_usage get_stream_from_external is_tf32_supported"
-        ),
+        lacks=_names(_SENSORS + _RARE + "device_memory_used memory_usage get_stream_from_external is_tf32_supported"),
     ),
     Vendor(
         "musa",

@@ -1,0 +1,35 @@
+"""Every patch, in groups by subject. Each group is a module or package here that lists its records in PATCHES.
+
+This file does not import torch, so that a mistyped group can be refused before torch is there.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+
+from ..engine.patch import Patch
+
+# In the order of applying: where two groups patch one attribute, the later wraps the earlier.
+GROUPS = (
+    "placement",
+    "runtime",
+    "memory",
+    "rng",
+    "streams",
+    "profiling",
+    "nvidia",
+    "amp",
+    "legacy",
+    "checkpoints",
+    "float64",
+    "data_parallel",
+    "distributed",
+    "accelerate",
+    "transformers",
+    "compilers",
+    "transparency",
+)
+
+
+def catalogue() -> dict[str, list[Patch]]:
+    return {group: import_module(f"{__name__}.{group}").PATCHES for group in GROUPS}

@@ -1,0 +1,3 @@
+from ..engine.patch import Patch
+
+PATCHES: list[Patch] = []

@@ -1,0 +1,53 @@
+"""Shorthand for the records of torch.cuda's names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from .. import targets
+from ..engine.callers import Role
+from ..engine.changes import Replace
+from ..engine.patch import Fidelity, Patch
+from ..targets.vendors import Vendor
+
+ROUTED, EMULATED, IGNORED, UNSUPPORTED = Fidelity
+Function = Callable[..., Any]
+Grade = Fidelity | Callable[[Vendor], Fidelity]
+
+
+def cuda(name: str, function: Function, fidelity: Grade, reason: str, instead: str = "") -> Patch:
+    """`function` serves `torch.cuda.<name>` to everyone but torch and its plugins."""
+    return Patch(f"torch.cuda:{name}", Replace(function), fidelity, reason, instead)
+
+
+def probe(name: str, function: Function, fidelity: Grade, reason: str, instead: str = "") -> Patch:
+    """A question about CUDA. `function` answers application code; everyone else hears the truth."""
+    return Patch(f"torch.cuda:{name}", Replace(function, Role.APPLICATION), fidelity, reason, instead)
+
+
+def listed(name: str, fidelity: Grade, reason: str, instead: str = "") -> Patch:
+    """A name that needs no change of its own."""
+    return Patch(f"torch.cuda:{name}", None, fidelity, reason, instead)
+
+
+def unsupported(name: str, reason: str, way_out: str = "") -> Patch:
+    """A name that is NVIDIA's by nature. For a class, give its `__init__` or `__new__`."""
+
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise targets.presumed().lacks(name.removesuffix(".__init__").removesuffix(".__new__"), way_out)
+
+    return cuda(name, refuse, UNSUPPORTED, reason, way_out)
+
+
+def routed_else(name: str, otherwise: Fidelity) -> Callable[[Vendor], Fidelity]:
+    """Routed on a vendor whose device module has `name`."""
+    return lambda vendor: ROUTED if vendor.has(name) else otherwise
+
+
+def on_host(vendor: Vendor) -> bool:
+    return vendor.type == "cpu"
+
+
+def on_accelerator(vendor: Vendor) -> bool:
+    return vendor.type != "cpu"

@@ -1,0 +1,139 @@
+"""Memory figures and the allocator. Figures are the vendor's, or measured: never made up."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+from .. import targets
+from ..engine import notices
+from ..engine.patch import Patch
+from ..targets.translation import card_of
+from .declare import EMULATED, IGNORED, ROUTED, cuda, listed, routed_else
+
+
+def _mem_get_info(device: Any = None) -> tuple[int, int]:
+    return targets.current().memory_info(card_of(device))
+
+
+def _stats(device: Any = None) -> dict[str, Any]:
+    target = targets.current()
+    return OrderedDict(sorted(target.memory_stats(card_of(device)).items()) if target.is_visible() else ())
+
+
+def _nested_stats(device: Any = None) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in _stats(device).items():
+        *parents, leaf = key.split(".")
+        level = nested
+        for parent in parents:
+            level = level.setdefault(parent, {})
+        level[leaf] = value
+    return nested
+
+
+def _figure(key: str) -> Callable[..., int]:
+    def read(device: Any = None) -> int:
+        target = targets.current()
+        if key.endswith("peak") and not target.peak_is_exact():
+            notices.warn(f"{target.type} keeps no memory peak, so this is the most that any query has seen.")
+        return int(_stats(device).get(key, 0))
+
+    return read
+
+
+def _reset_peak(device: Any = None) -> None:
+    targets.current().reset_peak(card_of(device))
+
+
+def _reset_accumulated(device: Any = None) -> None:
+    card, target = card_of(device), targets.current()
+    if target.has("reset_accumulated_memory_stats"):
+        target.call("reset_accumulated_memory_stats", card)
+
+
+def _summary(device: Any = None, abbreviated: bool = False) -> str:
+    card, target = card_of(device), targets.current()
+    if target.has("memory_summary"):
+        return str(target.call("memory_summary", card, abbreviated=abbreviated))
+    stats = _stats(card)
+    lines = [f"Memory summary of {target.device(card)}, in bytes", f"{'':<10}{'current':>18}{'peak':>18}"]
+    for kind in ("allocated", "reserved"):
+        now, peak = (stats.get(f"{kind}_bytes.all.{when}", 0) for when in ("current", "peak"))
+        lines.append(f"{kind:<10}{now:>18,}{peak:>18,}")
+    return "\n".join(lines) + "\n"
+
+
+def _empty_cache() -> None:
+    target = targets.presumed()  # libraries call this just in case, which must not start a runtime
+    if target.has("empty_cache"):
+        target.call("empty_cache")
+
+
+def _set_fraction(fraction: float, device: Any = None) -> None:
+    if not isinstance(fraction, float):
+        raise TypeError("Invalid type for fraction argument, must be `float`")
+    if not 0 <= fraction <= 1:
+        raise ValueError(f"Invalid fraction value: {fraction}. Allowed range: 0~1")
+    card, target = card_of(device), targets.current()
+    if target.has("set_per_process_memory_fraction"):
+        target.call("set_per_process_memory_fraction", fraction, device=card)
+        target.memory_fractions[card] = fraction
+    elif fraction < 1:
+        notices.warn(f"{target.type} cannot limit a process's share of memory, so no limit is set.")
+
+
+def _get_fraction(device: Any = None) -> float:
+    card, target = card_of(device), targets.current()
+    if target.has("get_per_process_memory_fraction"):
+        return float(target.call("get_per_process_memory_fraction", card))
+    return target.memory_fractions.get(card, 1.0)
+
+
+def _figure_patch(name: str, key: str, neutral_name: str = "") -> Patch:
+    reason = "the vendor's figure; on the CPU, the resident size of the process"
+    return cuda(name, _figure(key), _MEASURED, reason, f"torch.accelerator.{neutral_name or name}()")
+
+
+_MEASURED = routed_else("memory_stats", EMULATED)
+_RESET = "torch.accelerator.reset_peak_memory_stats()"
+_LIMITS = "set_per_process_memory_fraction"
+PATCHES = [
+    cuda(
+        "mem_get_info",
+        _mem_get_info,
+        routed_else("mem_get_info", EMULATED),
+        "free and total bytes of the target",
+        "torch.accelerator.get_memory_info()",
+    ),
+    cuda("memory_stats", _stats, _MEASURED, "the figures that the target keeps", "torch.accelerator.memory_stats()"),
+    cuda("memory_stats_as_nested_dict", _nested_stats, _MEASURED, "the figures that the target keeps"),
+    cuda("memory_summary", _summary, routed_else("memory_summary", EMULATED), "the target's figures, as text"),
+    _figure_patch("memory_allocated", "allocated_bytes.all.current"),
+    _figure_patch("max_memory_allocated", "allocated_bytes.all.peak"),
+    _figure_patch("memory_reserved", "reserved_bytes.all.current"),
+    _figure_patch("max_memory_reserved", "reserved_bytes.all.peak"),
+    _figure_patch("memory_cached", "reserved_bytes.all.current", "memory_reserved"),
+    _figure_patch("max_memory_cached", "reserved_bytes.all.peak", "max_memory_reserved"),
+    *(
+        cuda(name, _reset_peak, _MEASURED, "restarts the peak", _RESET)
+        for name in ("reset_peak_memory_stats", "reset_max_memory_allocated", "reset_max_memory_cached")
+    ),
+    cuda(
+        "reset_accumulated_memory_stats",
+        _reset_accumulated,
+        routed_else("reset_accumulated_memory_stats", IGNORED),
+        "restarts the running totals, where there are any",
+    ),
+    cuda(
+        "empty_cache",
+        _empty_cache,
+        routed_else("empty_cache", IGNORED),
+        "releases the target's cache, where it has one",
+        "torch.accelerator.empty_cache()",
+    ),
+    cuda(_LIMITS, _set_fraction, routed_else(_LIMITS, EMULATED), "sets the limit, or warns that there is none"),
+    cuda("get_per_process_memory_fraction", _get_fraction, routed_else(_LIMITS, EMULATED), "the limit in force"),
+    listed("OutOfMemoryError", ROUTED, "is torch.OutOfMemoryError, which the target raises", "torch.OutOfMemoryError"),
+]

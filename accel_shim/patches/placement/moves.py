@@ -1,0 +1,83 @@
+"""Moving a tensor or a module, and asking where it is."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ... import targets
+from ...engine import callers, report, switch
+from ...engine.callers import Role
+from ...engine.changes import Assign, Wrap, WrapHot
+from ...engine.patch import Patch
+from ...targets.translation import is_on_target, is_plain, parse, place, translate
+from ..declare import EMULATED, ROUTED, Function, on_accelerator
+from .allocation import allocate
+
+
+def _moving(original: Function) -> Function:
+    def to(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        device = args[0] if args else kwargs.get("device")
+        if type(device) is torch.dtype or is_plain(device):
+            return original(self, *args, **kwargs)
+        placed = translate(device)
+        if placed is device:
+            return original(self, *args, **kwargs)
+        if args:
+            return allocate(original, (self, placed, *args[1:]), kwargs)
+        return allocate(original, (self,), kwargs | {"device": placed})
+
+    return to
+
+
+def _parse_to(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Module.to parses its arguments here, as do the vendors' and the libraries' replacements for it."""
+    if args:
+        args = (translate(args[0]), *args[1:])
+    elif "device" in kwargs:
+        kwargs["device"] = translate(kwargs["device"])
+    return original(*args, **kwargs)
+
+
+def _cuda(original: Function, self: Any, /, device: Any = None, non_blocking: bool = False, **options: Any) -> Any:
+    is_cuda, card = (True, None) if device is None else parse(device)
+    if is_cuda:
+        placed = place(card)
+    elif isinstance(device, (str, torch.device)) and is_on_target(torch.device(device)):
+        placed = torch.device(device)  # x.cuda(y.device)
+    else:
+        return original(self, device, non_blocking, **options)  # torch's own error
+    if "async" in options:
+        non_blocking = options.pop("async")
+    report.note_translation("cuda" if device is None else device, placed)
+    # Not self.to: a subclass's may be what called us.
+    return allocate(torch.Tensor.to, (self, placed), {"non_blocking": non_blocking, **options})
+
+
+def _is_cuda(original: Any) -> property:
+    def is_cuda(self: torch.Tensor) -> bool:
+        if original.__get__(self):
+            return True
+        if not switch.active() or callers.role() is not Role.APPLICATION:
+            return False
+        return self.device.type == targets.presumed().type
+
+    return property(is_cuda, doc=original.__doc__)
+
+
+_TO = "x.to(accel_shim.device())"
+PATCHES = [
+    Patch("torch:Tensor.to", WrapHot(_moving), ROUTED, "moves the tensor to the target", _TO),
+    Patch("torch:Tensor.cuda", Wrap(_cuda), ROUTED, "moves the tensor to the target", _TO),
+    Patch("torch:_C._nn._parse_to", Wrap(_parse_to), ROUTED, "Module.to moves the module to the target", _TO),
+    Patch("torch.nn:Module.cuda", None, ROUTED, "calls Tensor.cuda", _TO),
+    Patch(
+        "torch:Tensor.is_cuda",
+        Assign(_is_cuda),
+        EMULATED,
+        "application code hears yes for a tensor on the accelerator",
+        'x.device.type != "cpu"',
+        only_on=on_accelerator,
+    ),
+]

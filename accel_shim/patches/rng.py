@@ -1,0 +1,140 @@
+"""Seeds and generator states. On the CPU the host's generator is the device's."""
+
+from __future__ import annotations
+
+import hashlib
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+
+from .. import targets
+from ..engine import callers, notices, switch
+from ..engine.callers import Role
+from ..engine.changes import Assign, Wrap
+from ..engine.patch import Patch
+from ..targets.translation import card_of, index_of, parse, translate_type
+from .declare import EMULATED, ROUTED, UNSUPPORTED, Function, cuda, routed_else
+
+
+def _seeding(every_card: bool) -> Function:
+    def manual_seed(seed: int) -> None:
+        target = targets.presumed()  # seeding is lazy on CUDA, and programs do it before they fork or choose cards
+        if target.is_visible():
+            target.manual_seed(int(seed), every_card)
+
+    return manual_seed
+
+
+def _reseeding(every_card: bool) -> Function:
+    return lambda: _seeding(every_card)(secrets.randbits(63))
+
+
+def _initial_seed() -> int:
+    return targets.current().generator(card_of(None)).initial_seed()
+
+
+def _get_state(device: Any = "cuda") -> torch.Tensor:
+    return targets.current().rng_state(card_of(device))
+
+
+def _get_states() -> list[torch.Tensor]:
+    return [_get_state(card) for card in range(targets.current().count())]
+
+
+def _set_state(new_state: torch.Tensor, device: Any = "cuda") -> None:
+    target = targets.current()
+    if not target.is_visible():
+        return
+    is_state = isinstance(new_state, torch.Tensor) and new_state.dtype is torch.uint8
+    if not is_state or new_state.numel() == target.rng_state(card_of(None)).numel():
+        target.set_rng_state(new_state, card_of(device))
+        return
+    # A checkpoint from another kind of device, perhaps from a machine with more cards.
+    notices.warn(
+        f"This random state comes from another kind of device, and {target.type} cannot continue its sequence. "
+        "The run goes on repeatably, with other random numbers."
+    )
+    card = index_of(device)
+    if target.type != "cpu" and (card is None or target.exists(card)):  # the host's own state is restored beside it
+        seed = int.from_bytes(hashlib.sha256(bytes(new_state.tolist())).digest()[:7], "little")
+        target.reseed(seed, card_of(card))
+
+
+def _set_states(new_states: Iterable[torch.Tensor]) -> None:
+    for card, state in enumerate(new_states):
+        _set_state(state, card)
+
+
+class _DefaultGenerators(Sequence[torch.Generator]):
+    """torch.cuda.default_generators, read when it is used. It stays empty for those who hear the truth."""
+
+    def _generators(self) -> tuple[torch.Generator, ...]:
+        if not switch.active() or callers.role() is not Role.APPLICATION:
+            return ()
+        target = targets.current()
+        if target.type != "cpu" and not target.has("default_generators"):
+            raise target.lacks("default_generators", "Use torch.cuda.manual_seed, get_rng_state and set_rng_state.")
+        return tuple(map(target.generator, range(target.count())))
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._generators()[index]
+
+    def __iter__(self) -> Iterator[torch.Generator]:
+        return iter(self._generators())
+
+    def __len__(self) -> int:
+        return len(self._generators())
+
+
+def _fork_rng(
+    original: Function, /, devices: Any = None, enabled: bool = True, *args: Any, **kwargs: Any
+) -> AbstractContextManager[None]:
+    """Its default device type is "cuda" in older torch, and in newer torch where there is no accelerator."""
+    if len(args) > 2:
+        args, kwargs["device_type"] = args[:2], args[2]
+    device_type = translate_type(kwargs.get("device_type") or "cuda")
+    if device_type != targets.presumed().type:
+        return original(devices, enabled, *args, **kwargs)
+    if device_type == "cpu":
+        return original([], enabled, *args, **kwargs | {"device_type": "cuda"})  # the host's state is always forked
+    if devices is not None:
+        devices = [card_of(device) if parse(device)[0] else device for device in devices]
+    return original(devices, enabled, *args, **kwargs | {"device_type": device_type})
+
+
+_SEEDS = routed_else("manual_seed", EMULATED)
+_STATES = routed_else("get_rng_state", EMULATED)
+_MODULE = "torch.get_device_module()"
+PATCHES = [
+    cuda("manual_seed", _seeding(every_card=False), _SEEDS, "seeds the current card", "torch.manual_seed(seed)"),
+    cuda("manual_seed_all", _seeding(every_card=True), _SEEDS, "seeds every card", "torch.manual_seed(seed)"),
+    cuda("seed", _reseeding(every_card=False), _SEEDS, "seeds the current card at random", "torch.seed()"),
+    cuda("seed_all", _reseeding(every_card=True), _SEEDS, "seeds every card at random", "torch.seed()"),
+    cuda("initial_seed", _initial_seed, _SEEDS, "the current card's seed", "torch.initial_seed()"),
+    cuda("get_rng_state", _get_state, _STATES, "a card's generator state", f"{_MODULE}.get_rng_state()"),
+    cuda("get_rng_state_all", _get_states, _STATES, "every card's generator state"),
+    cuda(
+        "set_rng_state",
+        _set_state,
+        _STATES,
+        "restores a state; one from another kind of device warns",
+        f"{_MODULE}.set_rng_state(state)",
+    ),
+    cuda("set_rng_state_all", _set_states, _STATES, "restores every card's state"),
+    Patch(
+        "torch.cuda:default_generators",
+        Assign(lambda original: _DefaultGenerators()),
+        lambda vendor: EMULATED if vendor.type == "cpu" else routed_else("default_generators", UNSUPPORTED)(vendor),
+        "the cards' own generators",
+    ),
+    Patch(
+        "torch.random:fork_rng",
+        Wrap(_fork_rng),
+        ROUTED,
+        "forks the target's generators",
+        "device_type=accel_shim.device().type",
+    ),
+]

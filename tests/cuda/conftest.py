@@ -1,0 +1,10 @@
+"""These tests say "cuda" and never import the shim's patches. On an NVIDIA GPU, `pytest tests/cuda` runs them bare."""
+
+import pytest
+import torch
+
+
+@pytest.fixture(autouse=True)
+def first_card():
+    yield
+    torch.cuda.set_device(0)

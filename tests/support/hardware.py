@@ -1,0 +1,32 @@
+"""What this process really has, learnt without asking the shim. For the tests that run inside a chosen machine."""
+
+import os
+
+import pytest
+import torch
+
+from accel_shim.sim.profiles import SPEC_VARIABLE, parse_spec
+
+if spec := os.environ.get(SPEC_VARIABLE):
+    _profile, CARDS = parse_spec(spec)
+    TYPE, HAS_FLOAT64, BACKEND = _profile.device_type, _profile.has_float64, _profile.collectives or "gloo"
+elif CARDS := getattr(torch._C, "_cuda_getDeviceCount", int)():
+    TYPE, HAS_FLOAT64, BACKEND = "cuda", True, "nccl"
+else:
+    TYPE, CARDS, HAS_FLOAT64, BACKEND = "cpu", 1, True, "gloo"
+
+two_cards = pytest.mark.skipif(CARDS < 2, reason="the target has one card")
+accelerator = pytest.mark.skipif(TYPE == "cpu", reason="the CPU has no device apart from the host")
+float64 = pytest.mark.skipif(not HAS_FLOAT64, reason="the target has no float64")
+shimmed = pytest.mark.skipif(TYPE == "cuda", reason="only an emulation has this to say")
+
+
+def card(index=0):
+    """The device that a tensor on cuda:`index` must report."""
+    return torch.device("cpu") if TYPE == "cpu" else torch.device(TYPE, index)
+
+
+def assert_on_card(tensor, values=None, index=0):
+    assert tensor.device == card(index)
+    if values is not None:
+        assert tensor.tolist() == values

@@ -1,0 +1,54 @@
+"""New interpreters on a chosen machine. A torch process can hold only one vendor, and the shim acts at start-up."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import accel_shim
+from accel_shim import sim, startup
+
+TESTS = Path(__file__).parents[1]
+PACKAGE_PARENT = Path(accel_shim.__file__).parents[1]
+CARD_MEMORY = 2 << 30
+
+
+def environment(machine="cpu", **variables):
+    """The variables for a process on `machine`: "cpu", or a simulated one such as "npu" or "musa:4".
+
+    The shim is on unless ACCEL_SHIM is given. A variable given as None is unset.
+    """
+    base = {name: value for name, value in sim.host_environment().items() if not name.startswith("ACCEL_SHIM")}
+    base.pop("CUDA_VISIBLE_DEVICES", None)
+    # The start-up folder does the job of the .pth file, which a checkout that is not installed lacks.
+    base["PYTHONPATH"] = startup.python_path(os.pathsep.join([str(PACKAGE_PARENT), str(TESTS)]))
+    base |= {"ACCEL_SHIM": "1", "OMP_NUM_THREADS": "1", "USE_HUB_KERNELS": "NO"}
+    if machine != "cpu":
+        if not sim.supported():
+            pytest.skip("the simulator does not support this torch or platform")
+        base = sim.environment(machine, memory=CARD_MEMORY, base=base)
+    return {name: str(value) for name, value in (base | variables).items() if value is not None}
+
+
+def run(*command, machine="cpu", check=True, timeout=600, cwd=None, **variables):
+    """Run a command and capture its text. Unless `check` is False, a failure fails the test with the output."""
+    env = environment(machine, **variables)
+    done = subprocess.run(list(map(str, command)), env=env, cwd=cwd, capture_output=True, text=True, timeout=timeout)
+    assert not check or done.returncode == 0, f"exit code {done.returncode}\n{done.stdout}\n{done.stderr}"
+    return done
+
+
+def python(code, **options):
+    return run(sys.executable, "-c", textwrap.dedent(code), **options)
+
+
+def pytest_command(*arguments):
+    return [sys.executable, "-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider", "-p", "no:xdist", *arguments]
+
+
+def pytest_on(machine, *paths, **options):
+    """Run folders or files of tests/ inside a process on `machine`."""
+    return run(*pytest_command(*(TESTS / path for path in paths)), machine=machine, **options)
