@@ -5,9 +5,11 @@ This file does not import torch, so that a mistyped group can be refused before 
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from importlib import import_module
 
 from ..engine.patch import Patch
+from ..settings import refuse_unknown_patches
 
 # In the order of applying: where two groups patch one attribute, the later wraps the earlier.
 GROUPS = (
@@ -33,3 +35,8 @@ GROUPS = (
 
 def catalogue() -> dict[str, list[Patch]]:
     return {group: import_module(f"{__name__}.{group}").PATCHES for group in GROUPS}
+
+
+def refuse_unknown_groups(skip: Iterable[str]) -> None:
+    """Patch names are dotted, and only known once torch is here. A mistyped group need not wait for that."""
+    refuse_unknown_patches([name for name in skip if "." not in name], GROUPS)
