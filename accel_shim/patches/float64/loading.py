@@ -1,0 +1,58 @@
+"""Checkpoints. A storage reaches the card as plain bytes, and its dtype is known only when a tensor is built on it."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+
+from ..declare import Function
+from .narrowing import cannot_hold_wide, is_wide, narrow, narrowing
+
+# The old format builds its tensors first and reads their bytes last. These are the copies to make again by then.
+_unread: ContextVar[list[tuple[Any, torch.Tensor]] | None] = ContextVar("accel_shim_unread", default=None)
+
+
+def _values(storage: Any) -> torch.Tensor:
+    return torch.empty(0, dtype=storage.dtype, device="cpu").set_(storage._untyped_storage.cpu())
+
+
+def _narrow_twin(storage: Any) -> Any:
+    """One for each storage, so that tensors which shared their memory still do."""
+    if not hasattr(storage, "_narrow_twin"):
+        twin = _values(storage).to(storage._untyped_storage.device, narrow(storage.dtype))
+        storage._narrow_twin = twin._typed_storage()
+        if (unread := _unread.get()) is not None:
+            unread.append((storage, twin))
+    return storage._narrow_twin
+
+
+def _rebuilding(original: Function) -> Function:
+    def rebuild(storage: Any, *args: Any, **kwargs: Any) -> Any:
+        if is_wide(storage.dtype) and cannot_hold_wide(storage._untyped_storage.device):
+            storage = _narrow_twin(storage)
+        return original(storage, *args, **kwargs)
+
+    return rebuild
+
+
+def _loading_old_format(original: Function) -> Function:
+    def load(*args: Any, **kwargs: Any) -> Any:
+        unread: list[tuple[Any, torch.Tensor]] = []
+        token = _unread.set(unread)
+        try:
+            loaded = original(*args, **kwargs)
+        finally:
+            _unread.reset(token)
+        for storage, twin in unread:
+            twin.copy_(_values(storage).to(twin.dtype))
+        return loaded
+
+    return load
+
+
+PATCHES = [
+    narrowing("torch._utils:_rebuild_tensor", _rebuilding),
+    narrowing("torch.serialization:_legacy_load", _loading_old_format),
+]

@@ -1,0 +1,112 @@
+import contextlib
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from support.hardware import HAS_FLOAT64, assert_on_card
+from torch import nn
+
+from accel_shim import ShimWarning
+
+HOST = torch.tensor([1.0, 2.0], dtype=torch.float64)
+WIDEST = torch.float64 if HAS_FLOAT64 else torch.float32
+
+
+def on_card():
+    return torch.tensor([1.0, 2.0], device="cuda")
+
+
+def by_default(make):
+    with torch.device("cuda"):
+        return make()
+
+
+def with_wide_default(make):
+    torch.set_default_dtype(torch.float64)
+    try:
+        return make()
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def module_with_wide_buffer():
+    module = nn.Module()
+    module.register_buffer("values", HOST.clone())
+    return module
+
+
+WAYS = {
+    "cuda": lambda: HOST.cuda(),
+    "to": lambda: HOST.to("cuda"),
+    "to by name": lambda: HOST.to(device=0, non_blocking=True),
+    "to a tensor's device": lambda: HOST.to(on_card().device),
+    "to with dtype": lambda: HOST.float().to("cuda", torch.float64),
+    "to dtype": lambda: on_card().to(torch.double),
+    "to Python's float": lambda: on_card().to(dtype=float),
+    "double": lambda: on_card().double(),
+    "type": lambda: on_card().type(torch.float64),
+    "factory": lambda: torch.arange(1, 3, dtype=torch.float64, device="cuda"),
+    "NumPy": lambda: torch.tensor(np.array([1.0, 2.0]), device="cuda"),
+    "NumPy scalars": lambda: torch.tensor([np.float64(1), np.float64(2)], device="cuda"),
+    "as_tensor": lambda: torch.as_tensor(HOST, device="cuda"),
+    "as_tensor in place": lambda: torch.as_tensor(on_card(), dtype=torch.float64),
+    "asarray": lambda: torch.asarray(np.array([1.0, 2.0]), device="cuda"),
+    "like the host's": lambda: torch.zeros_like(HOST, device="cuda") + on_card(),
+    "like the card's": lambda: torch.zeros_like(on_card(), dtype=torch.float64) + on_card(),
+    "new_tensor": lambda: HOST.new_tensor([1, 2], device="cuda"),
+    "new_zeros": lambda: on_card().new_zeros(2, dtype=torch.float64) + on_card(),
+    "default device": lambda: by_default(lambda: torch.tensor(np.array([1.0, 2.0]))),
+    "default dtype": lambda: with_wide_default(lambda: torch.linspace(1, 2, 2, device="cuda")),
+    "sum": lambda: on_card()[None].sum(0, dtype=torch.float64),
+    "cumsum": lambda: torch.cumsum(torch.ones(2, device="cuda"), 0, dtype=torch.float64),
+    "Module.cuda": lambda: module_with_wide_buffer().cuda().values,
+    "Module.to": lambda: module_with_wide_buffer().to("cuda").values,
+    "Module.double": lambda: module_with_wide_buffer().float().cuda().double().values,
+}
+
+
+def told_if_narrowed():
+    return contextlib.nullcontext() if HAS_FLOAT64 else pytest.warns(ShimWarning, match="has no (float64|complex128)")
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_float64_reaches_the_card_as_wide_as_it_can_be(way):
+    with told_if_narrowed():
+        tensor = WAYS[way]()
+    assert_on_card(tensor, [1, 2])
+    assert tensor.dtype == WIDEST
+
+
+def test_complex128():
+    with told_if_narrowed():
+        moved = torch.tensor([1j], dtype=torch.complex128).cuda()
+        widened = moved.cdouble()
+    assert_on_card(widened, [1j])
+    assert moved.dtype == widened.dtype == WIDEST.to_complex()
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_host_and_other_dtypes_are_untouched():
+    there = on_card()
+    for tensor in (HOST.float().double(), there.cpu().double(), there.to("cpu", torch.float64), there.to(HOST)):
+        assert (tensor.device.type, tensor.dtype) == ("cpu", torch.float64)
+    assert by_default(lambda: torch.zeros_like(HOST)).dtype == torch.float64
+    assert HOST.to("cuda", torch.half).dtype == torch.half
+    assert torch.tensor(np.arange(2), device="cuda").dtype == torch.int64
+    assert with_wide_default(lambda: torch.arange(2, device="cuda")).dtype == torch.int64
+
+
+@pytest.mark.filterwarnings("ignore::accel_shim.ShimWarning")
+def test_gradients_return_to_the_host_in_float64():
+    leaf = HOST.clone().requires_grad_()
+    leaf.cuda().square().sum().backward()
+    assert (leaf.grad.dtype, leaf.grad.tolist()) == (torch.float64, [2, 4])
+
+
+def test_a_line_is_told_once():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(3):
+            HOST.cuda()
+    assert [warning.filename for warning in caught] == ([] if HAS_FLOAT64 else [__file__])
