@@ -1,0 +1,53 @@
+"""DistributedDataParallel."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ... import targets
+from ...engine import report
+from ...engine.changes import Wrap
+from ...engine.patch import Patch
+from ...targets.translation import card_of, is_on_target, parse, place
+from ..declare import ROUTED, Function
+from .calls import Call, cuda_was_named
+
+
+def _init(original: Function, self: Any, /, *args: Any, **kwargs: Any) -> None:
+    call = Call("module device_ids output_device", args, kwargs)
+    if not (cuda_was_named() and _lies_on_target(call["module"])):
+        return original(self, *args, **kwargs)
+    target, cards = targets.current(), call["device_ids"]
+    if cards is not None and len(cards) == 1:  # torch refuses more
+        index = _index(cards[0])
+        call["device_ids"] = None if index is None else [index]
+        report.note_translation(cards, call["device_ids"])
+    if call["output_device"] is not None:
+        call["output_device"] = _index(call["output_device"])
+    original(self, *call.args, **call.kwargs)
+    if not target.has("Stream"):
+        self.use_side_stream_for_tensor_copies = False
+
+
+def _lies_on_target(module: Any) -> bool:
+    return isinstance(module, torch.nn.Module) and any(is_on_target(weight.device) for weight in module.parameters())
+
+
+def _index(device: Any) -> Any:
+    """The index that tensors on this card report, which on the host is None."""
+    if parse(device)[0] or is_on_target(torch.device(device)):
+        return place(card_of(device)).index
+    return device
+
+
+PATCHES = [
+    Patch(
+        "torch.nn.parallel.distributed:DistributedDataParallel.__init__",
+        Wrap(_init),
+        ROUTED,
+        "device_ids and output_device name the target's cards; on the CPU they are dropped",
+        "DistributedDataParallel(model)",
+    ),
+]
