@@ -51,3 +51,17 @@ def on_host(vendor: Vendor) -> bool:
 
 def on_accelerator(vendor: Vendor) -> bool:
     return vendor.type != "cpu"
+
+
+def forwarded(name: str, otherwise: Function, fidelity: Fidelity, reason: str) -> Patch:
+    """A function that takes no device: the vendor's if it has one, else `otherwise`, which has this fidelity."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        target = targets.current()
+        return target.call(name, *args, **kwargs) if target.has(name) else otherwise(*args, **kwargs)
+
+    return cuda(name, call, routed_else(name, fidelity), reason)
+
+
+def nothing(*args: Any, **kwargs: Any) -> None:
+    """Serves a call that is ignored."""

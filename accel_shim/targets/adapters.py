@@ -68,6 +68,11 @@ class Host(Target):
     def synchronize(self, card: int) -> None:
         """The host's work is done when the call that asked for it returns."""
 
+    def utilization(self, card: int) -> int:
+        import psutil
+
+        return round(psutil.cpu_percent(interval=0.02))
+
     def name(self, card: int) -> str:
         model = _proc_field("/proc/cpuinfo", "model name")
         return model or platform.processor() or platform.machine()
@@ -166,6 +171,9 @@ class Gaudi(Target):
 
     cards_are_fixed = False
     _card: int | None = None
+
+    def has(self, name: str | None) -> bool:
+        return name != "memory_usage" and super().has(name)  # the plugin's is in bytes, and CUDA's is a percentage
 
     def current(self) -> int:
         # The plugin picks the card from LOCAL_RANK when it is imported.

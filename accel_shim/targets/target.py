@@ -86,6 +86,9 @@ class Target:
         else:
             self.module.synchronize()
 
+    def utilization(self, card: int) -> int:
+        return round(self.call("utilization", card))
+
     # Properties
 
     def properties(self, card: int) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from ...engine.patch import Patch
 from ...errors import UnsupportedError
 from ...targets import visibility
 from ...targets.translation import card_of, index_of, is_on_target, place
-from ..declare import EMULATED, IGNORED, ROUTED, Function, cuda, listed, probe, routed_else
+from ..declare import EMULATED, IGNORED, ROUTED, Function, cuda, forwarded, listed, nothing, probe, routed_else
 
 
 def _is_available() -> bool:
@@ -78,11 +78,6 @@ def _can_access_peer(device: Any, peer_device: Any) -> bool:
     return target.has("can_device_access_peer") and bool(target.call("can_device_access_peer", *cards))
 
 
-def _ipc_collect() -> None:
-    if targets.current().has("ipc_collect"):
-        targets.current().call("ipc_collect")
-
-
 def _untranslated() -> NoReturn:
     raise UnsupportedError(
         f"This call reached CUDA by a way that accel_shim does not translate, such as torch.ops or a C++ extension, "
@@ -138,7 +133,7 @@ PATCHES = [
         routed_else("can_device_access_peer", EMULATED),
         "the vendor's answer, else no",
     ),
-    cuda("ipc_collect", _ipc_collect, routed_else("ipc_collect", IGNORED), "frees memory shared between processes"),
+    forwarded("ipc_collect", nothing, IGNORED, "frees memory shared between processes"),
     probe("_lazy_init", _untranslated, EMULATED, "a clear error for a call that was not translated"),
     Patch("os:_Environ.__setitem__", Wrap(_steering), ROUTED, _STEERS, only_on=lambda v: bool(v.visible_variables)),
     Patch("os:_Environ.__delitem__", Wrap(_steering), ROUTED, _STEERS, only_on=lambda v: bool(v.visible_variables)),

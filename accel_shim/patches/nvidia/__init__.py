@@ -1,0 +1,5 @@
+"""The parts of torch.cuda that speak of NVIDIA's own libraries, allocator and sensors."""
+
+from . import allocator, backends, hardware, nccl
+
+PATCHES = [*allocator.PATCHES, *backends.PATCHES, *hardware.PATCHES, *nccl.PATCHES]

@@ -1,0 +1,106 @@
+"""The controls of CUDA's caching allocator. Most vendors copied it; elsewhere there is nothing to control."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from contextlib import AbstractContextManager, nullcontext
+from itertools import count
+from typing import Any
+
+from ... import targets
+from ...engine import notices
+from ...engine.changes import StandIn
+from ...engine.patch import Patch
+from ...targets.translation import card_of
+from ..declare import (
+    EMULATED,
+    IGNORED,
+    UNSUPPORTED,
+    Function,
+    cuda,
+    forwarded,
+    listed,
+    nothing,
+    routed_else,
+    unsupported,
+)
+
+
+class MemPool:
+    """A pool says where memory comes from, not what it holds, so without pools it is only a name."""
+
+    _ids = count(1)
+
+    def __init__(self) -> None:
+        self.id = 0, next(self._ids)
+
+    def use_count(self) -> int:
+        return 1
+
+
+def _new_pool(allocator: Any = None, use_on_oom: bool = False, no_split: bool = False) -> Any:
+    target = targets.current()
+    if target.has("MemPool") or allocator is not None:
+        return target.call("MemPool", allocator, use_on_oom=use_on_oom, no_split=no_split)
+    return MemPool()
+
+
+def _use_pool(pool: Any, device: Any = None) -> AbstractContextManager[Any]:
+    card = card_of(device)
+    return nullcontext() if isinstance(pool, MemPool) else targets.current().call("use_mem_pool", pool, card)
+
+
+def _allocate(size: int, device: Any = None, stream: Any = None) -> int:
+    return targets.current().call("caching_allocator_alloc", size, card_of(device), stream)
+
+
+def _history(name: str) -> Function:
+    """Private in torch, but its memory guide tells everyone to call them."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        target = targets.current()
+        if not target.has("memory") or not hasattr(target.module.memory, name):
+            return notices.warn(f"{target.type} keeps no memory history, so no snapshot is written.")
+        if kwargs.get("device") is not None:
+            kwargs["device"] = card_of(kwargs["device"])
+        return getattr(target.module.memory, name)(*args, **kwargs)
+
+    return call
+
+
+def _refusing(name: str) -> Function:
+    return lambda *args, **kwargs: targets.current().call(name)
+
+
+_POOLS = routed_else("MemPool", IGNORED)
+_PINNED = "the vendor's figures for pinned memory, else none"
+_RESTARTS = "restarts the vendor's figures for pinned memory"
+_CACHE = "switches the vendor's cache, which changes no result"
+_RAW = "raw memory from the vendor's allocator"
+_PLUGGABLE = "an allocator written for CUDA's runtime"
+PATCHES = [
+    Patch(
+        "torch.cuda:MemPool",
+        StandIn(lambda: getattr(targets.presumed().module, "MemPool", MemPool), _new_pool),
+        _POOLS,
+        "the vendor's memory pool, else the ordinary allocator",
+    ),
+    cuda("use_mem_pool", _use_pool, _POOLS, "allocates from the vendor's pool"),
+    cuda("caching_allocator_alloc", _allocate, routed_else("caching_allocator_alloc", UNSUPPORTED), _RAW),
+    forwarded("caching_allocator_delete", _refusing("caching_allocator_delete"), UNSUPPORTED, _RAW),
+    forwarded("caching_allocator_enable", nothing, IGNORED, _CACHE),
+    forwarded("caching_allocator_disabled", nullcontext, IGNORED, _CACHE),
+    forwarded("get_allocator_backend", lambda: "native", EMULATED, "the name of the allocator"),
+    forwarded("memory_snapshot", _refusing("memory_snapshot"), UNSUPPORTED, "the segments of the vendor's allocator"),
+    forwarded("host_memory_stats", OrderedDict, EMULATED, _PINNED),
+    forwarded("host_memory_stats_as_nested_dict", dict, EMULATED, _PINNED),
+    forwarded("reset_accumulated_host_memory_stats", nothing, IGNORED, _RESTARTS),
+    forwarded("reset_peak_host_memory_stats", nothing, IGNORED, _RESTARTS),
+    *(
+        cuda(f"memory.{name}", _history(name), routed_else("memory_snapshot", EMULATED), "the vendor's, else a warning")
+        for name in ("_record_memory_history", "_dump_snapshot")
+    ),
+    listed("CUDAPluggableAllocator", UNSUPPORTED, _PLUGGABLE),
+    unsupported("CUDAPluggableAllocator.__init__", _PLUGGABLE),
+    unsupported("change_current_allocator", _PLUGGABLE),
+]
