@@ -84,9 +84,8 @@ def _switch_to(wanted: Settings, all_or_nothing: bool = True) -> None:
         previous = applied
         if wanted == previous and (session is not None or not imports.is_ready("torch")):
             return
-        # Patch names are dotted, and only known once torch is here. A mistyped group need not wait for that.
         if not imports.is_ready("torch"):
-            settings.refuse_unknown_patches([name for name in wanted.skip if "." not in name], patches.GROUPS)
+            patches.refuse_unknown_groups(wanted.skip)
         revert()
         try:
             _start(wanted, all_or_nothing)

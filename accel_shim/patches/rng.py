@@ -75,9 +75,10 @@ class _DefaultGenerators(Sequence[torch.Generator]):
         if not switch.active() or callers.role() is not Role.APPLICATION:
             return ()
         target = targets.current()
-        if target.type != "cpu" and not target.has("default_generators"):
+        generators = target.default_generators() if target.is_visible() else ()
+        if target.is_visible() and not generators:
             raise target.lacks("default_generators", "Use torch.cuda.manual_seed, get_rng_state and set_rng_state.")
-        return tuple(map(target.generator, range(target.count())))
+        return generators
 
     def __getitem__(self, index: Any) -> Any:
         return self._generators()[index]

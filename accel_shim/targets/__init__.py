@@ -15,6 +15,7 @@ from .target import Target
 
 settings = Settings()
 placements: dict[object, object] = {}  # translated devices, for the hot paths; only ever cleared, never replaced
+on_first_use: list[Callable[[], None]] = []  # called when something is first placed on a card
 
 _presumed: Target | None = None
 _settled: Target | None = None
@@ -32,6 +33,7 @@ def end() -> None:
     global settings, _presumed, _settled, _on_change
     settings, _presumed, _settled, _on_change = Settings(), None, None, None
     placements.clear()
+    on_first_use.clear()
 
 
 def presumed() -> Target:

@@ -113,6 +113,9 @@ class Host(Target):
     def generator(self, card: int) -> torch.Generator:
         return torch.default_generator
 
+    def default_generators(self) -> tuple[torch.Generator, ...]:
+        return (torch.default_generator,) * self.count()
+
 
 def _proc_field(file: str, field: str) -> str | None:
     with suppress(OSError):

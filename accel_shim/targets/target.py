@@ -32,10 +32,11 @@ class Target:
 
     @property
     def module(self) -> Any:
-        return getattr(torch, self.type)
+        return getattr(torch, self.type, None)
 
     def has(self, name: str | None) -> bool:
-        return self.vendor.has(name)
+        # Some names are made on demand, or only once the runtime has started.
+        return self.vendor.has(name) if self.type == "cpu" else name is not None and hasattr(self.module, name)
 
     def call(self, name: str, /, *args: Any, **options: Any) -> Any:
         """Call the vendor's counterpart of `torch.cuda.<name>`, without the options that it does not know."""
@@ -179,11 +180,13 @@ class Target:
 
     def generator(self, card: int) -> torch.Generator:
         """The card's default generator, or a copy of it where the vendor does not hand that out."""
-        if self.has("default_generators"):
-            self.current()  # the vendor fills the tuple when it starts
-            if self.module.default_generators:
-                return self.module.default_generators[card]
+        if generators := self.default_generators():
+            return generators[card]
         return torch.Generator(self.device(card)).set_state(self.rng_state(card))
+
+    def default_generators(self) -> tuple[torch.Generator, ...]:
+        self.current()  # the vendor makes the tuple when it starts
+        return tuple(getattr(self.module, "default_generators", ()))
 
 
 def accepts(function: Any, keyword: str) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..engine import report, switch
-from . import current, placements, presumed
+from . import current, on_first_use, placements, presumed
 from .target import Target
 
 # Devices that are known to need no translation, so that the hot paths can pass them on after one look-up.
@@ -64,7 +64,10 @@ def place(card: int | None) -> torch.device:
     """The device for a card, or for the current one. This is a use of the device, and raises as CUDA would."""
     target = current()
     _require(target, card or 0)
-    target.in_use = True
+    if not target.in_use:
+        target.in_use = True
+        for callback in on_first_use:
+            callback()
     return target.device(card)
 
 

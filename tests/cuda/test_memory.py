@@ -39,7 +39,7 @@ def test_the_statistics_agree_and_have_cudas_types():
     flat = torch.cuda.memory_stats()["allocated_bytes.all.current"]
     nested = torch.cuda.memory_stats_as_nested_dict()["allocated_bytes"]["all"]["current"]
     assert flat == pytest.approx(nested, abs=SLACK) and flat >= SIZE
-    assert "memory" in torch.cuda.memory_summary(abbreviated=True).lower()
+    assert "allocated" in torch.cuda.memory_summary(abbreviated=True).lower()
 
 
 @two_cards

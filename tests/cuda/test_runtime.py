@@ -76,7 +76,7 @@ def test_properties_have_cudas_types():
         assert type(properties.multi_processor_count) is int and properties.multi_processor_count > 0
 
 
-def test_the_backend_flags_are_accepted(monkeypatch):
+def test_the_backend_flags_are_accepted():
     for flags, name in [
         (torch.backends.cudnn, "benchmark"),
         (torch.backends.cudnn, "deterministic"),
@@ -84,8 +84,10 @@ def test_the_backend_flags_are_accepted(monkeypatch):
         (torch.backends.cuda.matmul, "allow_tf32"),
         (torch.backends.cuda.matmul, "allow_fp16_reduced_precision_reduction"),
     ]:
-        monkeypatch.setattr(flags, name, True)
-        assert getattr(flags, name) is True
+        before = getattr(flags, name)
+        setattr(flags, name, not before)
+        assert getattr(flags, name) is not before
+        setattr(flags, name, before)
     torch.backends.cuda.preferred_linalg_library("default")
     torch.backends.cuda.cufft_plan_cache.clear()
     assert torch.backends.cuda.cufft_plan_cache[0].size == 0

@@ -22,7 +22,7 @@ def _warn_of_host_times() -> None:
 def _activities(asked: Iterable[Any]) -> list[Any]:
     kinds = torch.profiler.ProfilerActivity  # read late: Gaudi replaces it
     asked = list(asked)
-    others = [item for item in asked if item != kinds.CUDA and not (isinstance(item, dict) and kinds.CUDA in item)]
+    others = [item for item in asked if kinds.CUDA not in _kinds_in(item)]
     if len(others) == len(asked):
         return asked
     own = getattr(kinds, targets.current().vendor.profiler_activity, kinds.CPU)
@@ -30,7 +30,12 @@ def _activities(asked: Iterable[Any]) -> list[Any]:
         own = kinds.CPU
         _warn_of_host_times()
     report.note_translation(kinds.CUDA, own)
-    return others if own in others else [*others, own]
+    # The CPU's too, because a plugin may claim its activity and record nothing outside its own profiler.
+    return [*others, *({own, kinds.CPU} - {kind for item in others for kind in _kinds_in(item)})]
+
+
+def _kinds_in(item: Any) -> Iterable[Any]:
+    return item if isinstance(item, dict) else [item]  # a dict gives each activity a filter
 
 
 def _init(original: Function, self: Any, /, **options: Any) -> None:
@@ -64,6 +69,7 @@ def _table(original: Function, events: Any, /, sort_by: str | None = None, *args
         key = sort_by.replace("cuda", "device")
         if not any(getattr(event, key, 1) for event in events):  # sorting by zeros would hide the costly ops
             sort_by = sort_by.replace("cuda", "cpu")
+            _warn_of_host_times()
     return original(events, sort_by, *args, **options)
 
 
