@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from .errors import ShimError as ShimError
     from .errors import ShimWarning as ShimWarning
     from .errors import UnsupportedError as UnsupportedError
+    from .extensions import add_patch as add_patch
+    from .extensions import add_vendor as add_vendor
     from .queries import collective_backend as collective_backend
     from .queries import device as device
     from .queries import status as status
@@ -28,6 +30,8 @@ _HOMES = {
     "status": "queries",
     "device": "queries",
     "collective_backend": "queries",
+    "add_patch": "extensions",
+    "add_vendor": "extensions",
     "ShimError": "errors",
     "SettingError": "errors",
     "UnsupportedError": "errors",

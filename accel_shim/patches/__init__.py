@@ -11,6 +11,7 @@ from importlib import import_module
 from ..engine.patch import Patch
 from ..settings import refuse_unknown_patches
 
+EXTENSIONS = "extensions"
 # In the order of applying: where two groups patch one attribute, the later wraps the earlier.
 GROUPS = (
     "placement",
@@ -30,11 +31,16 @@ GROUPS = (
     "transformers",
     "compilers",
     "transparency",
+    EXTENSIONS,
 )
 
 
 def catalogue() -> dict[str, list[Patch]]:
-    return {group: import_module(f"{__name__}.{group}").PATCHES for group in GROUPS}
+    """Every record, by group. Those that were added from outside come last."""
+    from .. import extensions
+
+    ours = {group: import_module(f"{__name__}.{group}").PATCHES for group in GROUPS if group != EXTENSIONS}
+    return {**ours, EXTENSIONS: extensions.added_patches()}
 
 
 def refuse_unknown_groups(skip: Iterable[str]) -> None:
