@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import os
 import sys
+from typing import TYPE_CHECKING
 
 import torch
 
-from . import patches, targets
+from . import extensions, patches, targets
 from .engine import callers, environ, notices, switch
 from .engine.patch import Patch
 from .engine.registry import Registry
 from .errors import SettingError
-from .settings import Settings, refuse_unknown_patches
+from .settings import Settings, rank, refuse_unknown_patches
 from .targets import audiences, rivals
+
+if TYPE_CHECKING:
+    from .reporting import Recorder
 
 _OLDEST_TORCH = (2, 7)
 _ANNOUNCED = "ACCEL_SHIM_ANNOUNCED"  # the target that a parent process has named already
-_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 
 
 class Session:
@@ -26,28 +29,52 @@ class Session:
     def __init__(self, settings: Settings, all_or_nothing: bool) -> None:
         _refuse_old_torch()
         self.settings = settings
-        groups = patches.catalogue()
-        refuse_unknown_patches(settings.skip, [*groups, *(patch.name for group in groups.values() for patch in group)])
-        self.registry = Registry(groups, self._excuse)
+        self.registry = Registry({}, self._excuse)
+        self._recorder: Recorder | None = None
         try:
             notices.configure(settings.strict)
+            groups = patches.catalogue()
+            refuse_unknown_patches(settings.skip, [*groups, *(p.name for group in groups.values() for p in group)])
+            self.registry = Registry(groups, self._excuse)
             self.rival = rivals.active()
             if self.rival:
                 notices.warn(rivals.complaint(self.rival))
             targets.begin(settings, self._on_change)
             self._assign_roles()
+            self._start_report()  # first, because a patch is built to count only while there is a tally
             self.registry.open(all_or_nothing)
         except BaseException:
             self.close()
             raise
+        extensions.on_patch, extensions.on_vendor = self._on_patch, self._on_vendor
         switch.on = True
         self._announce()
 
     def close(self) -> None:
         switch.on = False
+        extensions.on_patch = extensions.on_vendor = None
         self.registry.close()
+        if self._recorder:
+            self._recorder.stop()
         targets.end()
         notices.configure(False)
+
+    def _start_report(self) -> None:
+        if self.settings.report:
+            from . import reporting
+
+            self._recorder = reporting.recorder(self.settings.report, _ANNOUNCED not in os.environ and not rank())
+            self._recorder.start(targets.presumed)
+
+    def _on_patch(self, patch: Patch) -> None:
+        self.registry.add(patches.EXTENSIONS, patch)
+
+    def _on_vendor(self, device_type: str) -> None:
+        if targets.is_settled():
+            raise SettingError(
+                f"add_vendor({device_type!r}) comes too late: the target is {targets.current().type} already. "
+                "Call it before the first use of a device, or from an entry point."
+            )
 
     def _on_change(self) -> None:
         """The first use of a device has settled the target, or a patch's condition has changed."""
@@ -77,8 +104,7 @@ class Session:
             return
         is_first = _ANNOUNCED not in os.environ
         environ.export(_ANNOUNCED, target.type)
-        rank = next((os.environ[name] for name in _RANK_VARIABLES if name in os.environ), "0")
-        if rank == "0" or not is_first:
+        if not rank() or not is_first:
             what = "CUDA is real here, so torch is left untouched" if target.type == "cuda" else "CUDA code runs on"
             where = "" if target.type == "cuda" else f" {target.type}"
             print(f"accel_shim: {what}{where} ({target.reason})", file=sys.stderr)

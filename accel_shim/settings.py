@@ -11,6 +11,8 @@ from pathlib import Path
 from .errors import SettingError
 from .startup import OFF, ON, TOGGLE
 
+_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -50,6 +52,12 @@ def read(
 def killed() -> bool:
     """Whether ACCEL_SHIM=0 forbids patching."""
     return _switch(TOGGLE) is False
+
+
+def rank() -> int | None:
+    """This process's rank in a distributed job, as its launcher gives it."""
+    given = next(filter(None, map(_variable, _RANK_VARIABLES)), "")
+    return int(given) if given.isdecimal() else None
 
 
 def forced_device(argument: object = None) -> str | None:
@@ -117,6 +125,8 @@ def _report_path(text: str) -> str | None:
     if text in ("", "-"):
         return text or None
     path = Path(text).expanduser().absolute()  # the program, or a child, may change directory
+    if path.suffix in (".py", ".ipynb", ".sh"):  # `run --report train.py`, with the path forgotten
+        raise SettingError(f"The report would overwrite {text!r}. Name a file such as report.txt, or '-' for stderr.")
     writable = os.access(path, os.W_OK) if path.exists() else path.parent.is_dir() and os.access(path.parent, os.W_OK)
     if path.is_dir() or not writable:
         raise SettingError(

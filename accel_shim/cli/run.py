@@ -96,6 +96,11 @@ def _set_variables(options: argparse.Namespace) -> None:
         chosen = settings.read()
         patches.refuse_unknown_groups(chosen.skip)
         os.environ.update({name: value for name, value in chosen.as_variables().items() if value})
+        if chosen.report:
+            from ..reporting import destination
+
+            os.environ.pop(startup.JOB_BEGAN, None)  # this is a new job, even inside another
+            destination.clear_stale(chosen.report)
 
 
 def _simulate(spec: str, memory: str | None) -> None:

@@ -28,7 +28,10 @@ class _Call:
     tally: Tally | None = None
 
 
-sites: dict[tuple[str, int, Patch], Tally] | None = None  # None while the report is off
+Sites = dict[tuple[str, int, "Patch | None"], Tally]  # by file, line and patch
+
+_MOST_DETAILS = 32  # for one site, which a loop may feed new values for ever
+sites: Sites | None = None  # None while the report is off
 _call: ContextVar[_Call | None] = ContextVar("accel_shim_call", default=None)
 
 
@@ -54,20 +57,28 @@ def attributed(patch: Patch, function: Callable[..., Any]) -> Callable[..., Any]
 def note_call() -> Tally | None:
     """Count the running call, once however often it is noted."""
     call = None if sites is None else _call.get()
-    if call is None or sites is None:
+    if call is None:
         return None
     if call.tally is None:
-        frame = callers.call_site()
-        call.tally = sites.setdefault((frame.f_code.co_filename, frame.f_lineno, call.patch), Tally())
-        call.tally.calls += 1
+        call.tally = note_use(call.patch)
     return call.tally
 
 
+def note_use(patch: Patch | None) -> Tally | None:
+    """Count a use that is not a call of the patched attribute, such as reading a property."""
+    if sites is None:
+        return None
+    frame = callers.call_site()
+    tally = sites.setdefault((frame.f_code.co_filename, frame.f_lineno, patch), Tally())
+    tally.calls += 1
+    return tally
+
+
 def note_translation(asked: object, done: object) -> None:
-    if tally := note_call():
+    if (tally := note_call()) and len(tally.translations) < _MOST_DETAILS:
         tally.translations[str(asked)] = str(done)
 
 
 def note_deviation(message: str) -> None:
-    if tally := note_call():
+    if (tally := note_call() or note_use(None)) and len(tally.deviations) < _MOST_DETAILS:
         tally.deviations.add(message)

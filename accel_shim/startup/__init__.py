@@ -6,6 +6,7 @@ import sys
 TOGGLE = "ACCEL_SHIM"
 ON = ("1", "true", "yes", "on")
 OFF = ("0", "false", "no", "off")
+JOB_BEGAN = "ACCEL_SHIM_JOB_BEGAN"  # a report that is older than this time is an earlier job's
 
 # On PYTHONPATH, this folder does the start-up file's job where Python reads none (`pip install --target`).
 SITE_FOLDER = __path__[0] + os.sep + "site"
@@ -22,6 +23,10 @@ def arm() -> None:
     if os.environ.get(TOGGLE, "").strip().lower() not in OFF:
         from ..engine import imports
 
+        if "ACCEL_SHIM_REPORT" in os.environ:  # here, for a parent that starts workers and never imports torch
+            import time
+
+            os.environ.setdefault(JOB_BEGAN, str(time.time()))
         imports.when_imported("torch", _activate)
 
 

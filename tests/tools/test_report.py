@@ -1,0 +1,121 @@
+import json
+import sys
+
+import pytest
+from support.command import accel_shim
+from support.processes import python, run
+
+from accel_shim import SettingError, settings
+
+SCRIPT = """\
+import os, torch
+import accel_shim
+for _ in range(1000):
+    x = torch.ones(2, device="cuda:1")
+torch.ones(2).to("cpu").to(torch.float16)
+torch.nn.Linear(2, 2).cuda()
+torch.cuda.empty_cache()
+torch.cuda.get_device_properties(0).pci_bus_id
+accel_shim.revert()
+os.chdir("/")
+raise KeyError("the end")
+"""
+
+JOB = """\
+import multiprocessing, os, torch
+
+def work():
+    torch.zeros(1, device="cuda")
+
+if __name__ == "__main__":
+    torch.ones(1, device=int(os.environ["LOCAL_RANK"]))
+    for method in ("fork", "forkserver")[: 1 + int(os.environ["RANK"])]:
+        worker = multiprocessing.get_context(method).Process(target=work)
+        worker.start()
+        worker.join()
+    list(torch.utils.data.DataLoader(range(2), num_workers=1))
+"""
+
+
+def sections(path):
+    return json.loads(path.read_text())["processes"]
+
+
+def test_each_line_is_reported_after_an_exception_and_a_revert(tmp_path):
+    (tmp_path / "train.py").write_text(SCRIPT)
+    (tmp_path / "r.json").write_text('{"processes": [{"program": "an earlier job"}]}')
+    done = run(sys.executable, "train.py", machine="npu", cwd=tmp_path, check=False, ACCEL_SHIM_REPORT="r.json")
+    assert done.returncode == 1
+    assert done.stderr.endswith(f"KeyError: 'the end'\naccel_shim: the report is in {tmp_path / 'r.json'}\n")
+
+    [section] = sections(tmp_path / "r.json")
+    assert (section["program"], section["rank"], section["target"]) == ("train.py", None, "npu")
+    assert "SIMULATED" in section["reason"]
+    assert section["sites"][0] == {
+        "file": str(tmp_path / "train.py"),
+        "line": 4,
+        "patch": "torch.ones",
+        "fidelity": "routed",
+        "calls": 1000,
+        "translations": {"cuda:1": "npu:1"},
+        "reason": "makes the tensor on the target",
+        "warnings": [],
+        "instead": "device=accel_shim.device()",
+    }
+    assert [site["line"] for site in section["sites"]] == [4, 6, 7, 8, 8]
+    [warning] = [warning for site in section["sites"] for warning in site["warnings"]]
+    assert "pci_bus_id" in warning
+
+
+@pytest.mark.parametrize("path", ["-", "r.txt"])
+def test_the_text_form(tmp_path, path):
+    (tmp_path / "[red]a\x1b.py").write_text("import torch\nfor _ in range(3): torch.ones(1).cuda()")
+    colour = {"FORCE_COLOR": 1} if path != "-" else {}
+    done = accel_shim("run", "--report", path, "[red]a\x1b.py", cwd=tmp_path, **colour)
+    shown = done.stderr if path == "-" else (tmp_path / path).read_text()
+    assert (done.stdout, "\x1b" in shown) == ("", False)
+    assert (
+        r"[red]a\x1b.py:2 3 routed torch.Tensor.cuda (cuda -> cpu): moves the tensor to the target "
+        "instead: x.to(accel_shim.device()) 3 calls at 1 site, none with a warning."
+    ) in " ".join(shown.split())
+
+
+def test_ranks_and_workers_each_add_their_own_section(tmp_path):
+    (tmp_path / "job.py").write_text(JOB)
+    launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc_per_node=2", "job.py"]
+    accel_shim("run", "--report", "r.json", *launch, cwd=tmp_path)
+    *workers, launcher = sections(tmp_path / "r.json")
+    found = [(section["rank"], [(site["line"], site["calls"]) for site in section["sites"]]) for section in workers]
+    assert sorted(found) == [(0, [(4, 1)]), (0, [(7, 1)]), (1, [(4, 1)]), (1, [(4, 1)]), (1, [(7, 1)])]
+    assert launcher["rank"] is None
+
+
+def test_children_of_a_parent_without_torch_keep_each_others_sections(tmp_path):
+    code = """
+        import subprocess, sys
+        for call in ("empty_cache", "synchronize"):
+            subprocess.run([sys.executable, "-c", f"import torch; torch.cuda.{call}()"], check=True)
+    """
+    python(code, ACCEL_SHIM_REPORT=tmp_path / "r.json")
+    patches = [site["patch"] for section in sections(tmp_path / "r.json") for site in section["sites"]]
+    assert patches == ["torch.cuda.empty_cache", "torch.cuda.synchronize"]
+
+
+def test_when_off_nothing_is_counted_or_imported():
+    code = """
+        import sys, torch
+        from accel_shim.engine import report
+        torch.ones(1).cuda()
+        assert report.sites is None
+        tools = ("rich", "pathspec", "accel_shim.cli", "accel_shim.reporting", "accel_shim.scan", "accel_shim.doctor")
+        print([name for name in tools if name in sys.modules])
+    """
+    assert python(code).stdout == "[]\n"
+
+
+@pytest.mark.parametrize("path", ["no/such/r.txt", ".", "train.py"])
+def test_a_bad_path_is_refused_at_the_start(tmp_path, monkeypatch, path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ACCEL_SHIM_REPORT", path)
+    with pytest.raises(SettingError, match="'-' for stderr"):
+        settings.read()
