@@ -48,8 +48,10 @@ def cannot_hold_wide(device: Any) -> bool:
 
 def narrow(dtype: Any) -> torch.dtype:
     """The dtype to use in place of a wide one. Says so, or raises in strict mode."""
-    narrower = _NARROWER[dtype]
-    if not str(callers.caller().f_globals.get("__name__")).startswith(_HARMLESS):
+    narrower, caller = _NARROWER[dtype], str(callers.caller().f_globals.get("__name__"))
+    if caller == "torch.storage":  # it goes on to read the tensor's bytes as the dtype that it asked for
+        return dtype
+    if not caller.startswith(_HARMLESS):
         wide = "complex128" if narrower.is_complex else "float64"
         notices.warn(
             f"{targets.presumed().type} has no {wide}, so this tensor is {narrower} there. "

@@ -1,0 +1,144 @@
+"""set_default_tensor_type with a CUDA type.
+
+Unlike the default device it holds in every thread, and for `torch.Tensor(...)` too. torch keeps the dtype; the device
+is filled in by patches that are in place only while such a type is the default.
+"""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.overrides import _get_current_function_mode_stack
+
+from ... import targets
+from ...engine import callers, report, switch
+from ...engine.callers import Role
+from ...engine.changes import Effect, Wrap, WrapHot
+from ...engine.patch import Change, Installed, Patch
+from ...engine.proxies import Proxy
+from ...targets.translation import translate
+from ..declare import EMULATED, Function, on_accelerator
+from ..placement.factories import factory_targets
+from .tensor_types import construct, convert, cuda_type
+
+_dtype_before: torch.dtype | None = None  # set while a CUDA type is the default
+# Given a tensor, these take its device and not the default.
+_FROM_DATA = ("tensor", "as_tensor", "asarray", "normal")
+_NEVER_FOLLOW = ("torch:from_file", "torch.nested:as_nested_tensor", "torch.utils.dlpack:from_dlpack")
+
+
+def _set_default(original: Function, tensor_type: Any, /) -> None:
+    global _dtype_before
+    kind, dtype_before = cuda_type(tensor_type), _dtype_before or torch.get_default_dtype()
+    if kind is None:
+        original(tensor_type)
+    else:
+        original(f"{kind.__module__}.{kind.__name__}".replace(".cuda", ""))
+        report.note_translation("cuda", targets.presumed().type)
+    _dtype_before = None if kind is None else dtype_before
+    targets.refresh_patches()
+
+
+@contextmanager
+def _forgetting_default() -> Iterator[None]:
+    global _dtype_before
+    yield
+    if _dtype_before is not None:
+        torch.set_default_dtype(_dtype_before)
+        _dtype_before = None
+
+
+def _applies() -> bool:
+    """A vendor's plugin was never written for this default, and means the host where it names no device."""
+    if _dtype_before is None or not switch.active():
+        return False
+    namespace = callers.caller().f_globals
+    return callers.role_of(namespace) is not Role.FRAMEWORK or str(namespace["__name__"]).partition(".")[0] == "torch"
+
+
+def _has_default_device() -> bool:
+    return any(type(mode).__name__ == "DeviceContext" for mode in _get_current_function_mode_stack())
+
+
+def _following(original: Function, name: str) -> Function:
+    from_data = name in _FROM_DATA or name.startswith("sparse_")
+
+    def factory(*args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("device") is None and _applies() and not _has_default_device():
+            given = (*args, *kwargs.values()) if from_data else (kwargs.get("out"),)
+            # CUDA refuses the host's generator here. Programs from before torch 1.9 shuffle their data with it.
+            generator = kwargs.get("generator")
+            draws_on_host = generator is not None and generator.device.type == "cpu"
+            if not (draws_on_host or kwargs.get("pin_memory") or any(map(torch.is_tensor, given))):
+                kwargs["device"] = translate("cuda")
+        return original(*args, **kwargs)
+
+    return factory
+
+
+@dataclass(frozen=True)
+class _Follow:
+    """Wraps inside the proxy that is there, so that a `partial(torch.zeros)` made earlier follows the default too."""
+
+    def install(self, patch: Patch) -> Installed:
+        build: Callable[[Function], Function] = lambda original: _following(original, patch.path)  # noqa: E731
+        proxy_class = type(pkgutil.resolve_name(patch.target))
+        if not issubclass(proxy_class, Proxy):
+            return WrapHot(build).install(patch)
+        call = vars(proxy_class)["__call__"]
+        installed = _Rewired()
+        installed.callback(setattr, proxy_class, "__call__", call)
+        proxy_class.__call__ = staticmethod(report.attributed(patch, build(call.__func__)))
+        return installed
+
+
+class _Rewired(ExitStack):
+    undo = ExitStack.close
+
+    def in_place(self) -> bool:
+        return True
+
+
+def _new_tensor(original: Function, cls: type, /, *args: Any, **kwargs: Any) -> Any:
+    if not _applies() or (args and torch.is_tensor(args[0])):
+        return original(cls, *args, **kwargs)
+    return original(cls, construct(torch.get_default_dtype(), torch.strided, *args, **kwargs))
+
+
+def _type(original: Function, self: torch.Tensor, /, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
+    if dtype is torch.Tensor or (isinstance(dtype, str) and dtype == "torch.Tensor"):
+        return convert(self, torch.get_default_dtype(), *args, **kwargs)
+    return original(self, dtype, *args, **kwargs)
+
+
+def _takes_default(target: str) -> bool:
+    name = target.partition(":")[2]
+    return not (name.startswith(("Tensor.", "_")) or name.endswith("_like") or target in _NEVER_FOLLOW)
+
+
+def _while_default(target: str, change: Change) -> Patch:
+    return Patch(
+        target,
+        change,
+        EMULATED,
+        "means the target while a CUDA type is the default",
+        _INSTEAD,
+        only_on=lambda vendor: _dtype_before is not None and on_accelerator(vendor),
+        variant="default_type",
+    )
+
+
+_INSTEAD = "torch.set_default_device(accel_shim.device()) and torch.set_default_dtype(dtype)"
+_SETTER = "torch:set_default_tensor_type"
+PATCHES = [
+    Patch(_SETTER, Wrap(_set_default), EMULATED, "a CUDA type makes the target the default", _INSTEAD),
+    Patch(_SETTER, Effect(_forgetting_default), EMULATED, "revert() ends a CUDA default", _INSTEAD, variant="undo"),
+    _while_default("torch:Tensor.__new__", Wrap(_new_tensor)),
+    _while_default("torch:Tensor.type", Wrap(_type)),
+    *(_while_default(target, _Follow()) for target in factory_targets() if _takes_default(target)),
+]

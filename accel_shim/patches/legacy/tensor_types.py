@@ -1,0 +1,131 @@
+"""torch.cuda.FloatTensor and its kin, and Tensor.type."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ... import targets
+from ...engine import callers, report, switch, writer
+from ...engine.callers import Role
+from ...engine.changes import Wrap
+from ...engine.patch import Installed, Patch
+from ...targets.translation import is_on_target, parse, translate
+from ..declare import EMULATED, ROUTED, Function
+from ..placement.allocation import allocate
+from .names import AlsoKnownAs
+
+
+def _dotted(tensor_type: type) -> str:
+    return f"{tensor_type.__module__}.{tensor_type.__name__}"
+
+
+_CUDA_TYPES: dict[str, Any] = {_dotted(kind): kind for kind in torch._tensor_classes if kind.is_cuda}  # type: ignore[attr-defined]
+
+
+def cuda_type(named: Any) -> Any:
+    """torch's own CUDA tensor type for a class or its name. None for anything else."""
+    if isinstance(named, type):
+        named = _dotted(named)
+    return _CUDA_TYPES.get(getattr(named, "cuda_name", named)) if isinstance(named, str) else None
+
+
+def construct(dtype: torch.dtype, layout: torch.layout, /, *args: Any, device: Any = None, **kwargs: Any) -> Any:
+    """A tensor on a card, from whatever the old constructors take. Tensor.new takes the same."""
+    if device is not None and not (parse(device)[0] or is_on_target(torch.device(device))):
+        raise RuntimeError(
+            f"legacy constructor expects device type: cuda but device type: {torch.device(device).type} was passed"
+        )
+    seed = torch.empty((0,), dtype=dtype, layout=layout, device=translate("cuda" if device is None else device))
+    made = allocate(seed.new, args, kwargs)
+    # On the host torch would share a NumPy array's memory, which a card never does.
+    return made.clone() if made.is_cpu and args and hasattr(args[0], "__array_interface__") else made
+
+
+class _TensorType(type):
+    """torch's own tensor types can be neither changed nor subclassed, so a class of this kind stands in for each."""
+
+    __wrapped__: Any
+    _make: Function
+
+    @property
+    def __name__(cls) -> str:  # type: ignore[override]
+        return cls.__wrapped__.__name__
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        original = cls.__wrapped__
+        if not switch.active():
+            return original(*args, **kwargs)
+        return cls._make(original.dtype, original.layout, *args, **kwargs)
+
+    def __instancecheck__(cls, value: object) -> bool:
+        original = cls.__wrapped__
+        if not (isinstance(value, torch.Tensor) and switch.active() and callers.role() is Role.APPLICATION):
+            return isinstance(value, original)
+        return is_on_target(value.device) and (value.dtype, value.layout) == (original.dtype, original.layout)
+
+    def __getattr__(cls, name: str) -> Any:
+        return getattr(cls.__wrapped__, name)
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is cls.__wrapped__
+
+    def __hash__(cls) -> int:
+        return hash(cls.__wrapped__)
+
+    def __repr__(cls) -> str:
+        return repr(cls.__wrapped__)
+
+
+class _StandInType:
+    def install(self, patch: Patch) -> Installed:
+        def build(original: type) -> type:
+            namespace = {"__module__": original.__module__, "__qualname__": original.__name__, "__wrapped__": original}
+            # torch reads a type's name in C, where it is dotted.
+            return _TensorType(_dotted(original), (), namespace | {"_make": report.attributed(patch, construct)})
+
+        return writer.replace_everywhere(patch, build)
+
+
+def _type(original: Function, self: torch.Tensor, /, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
+    if dtype is None:
+        return _named_for_caller(original(self, None, *args, **kwargs), self)
+    if kind := cuda_type(dtype):
+        return convert(self, kind.dtype, *args, **kwargs)
+    if isinstance(dtype, str) and dtype.startswith("torch.cuda."):  # a complex type has a name and no class
+        on_host = original(torch.empty(0, device="cpu"), dtype.replace(".cuda", "", 1))
+        return convert(self, on_host.dtype, *args, **kwargs)
+    return original(self, dtype, *args, **kwargs)
+
+
+def convert(tensor: torch.Tensor, dtype: torch.dtype, non_blocking: bool = False, **options: Any) -> torch.Tensor:
+    """What `tensor.type(a CUDA type)` gives: a tensor that is on a card stays on that card."""
+    placed = translate("cuda")
+    device = tensor.device if tensor.device.type == placed.type else placed
+    options["non_blocking"] = options.pop("async", non_blocking)
+    return allocate(torch.Tensor.to, (tensor, device, dtype), options)
+
+
+def _named_for_caller(name: Any, tensor: torch.Tensor) -> Any:
+    device = tensor.device
+    if device.type == "cpu" or not is_on_target(device) or callers.role() is not Role.APPLICATION:
+        return name
+    return AlsoKnownAs(name, name.replace(f".{targets.presumed().type}.", ".cuda."))
+
+
+def _record(name: str, kind: Any) -> Patch:
+    module, _, attribute = name.rpartition(".")
+    factory = "sparse_coo_tensor" if kind.is_sparse else "tensor"
+    instead = f"torch.{factory}(..., dtype={kind.dtype}, device=accel_shim.device())"
+    return Patch(
+        f"{module}:{attribute}", _StandInType(), EMULATED, "makes and tests for tensors on the target", instead
+    )
+
+
+_TO = "x.to(accel_shim.device(), dtype)"
+PATCHES = [
+    *(_record(name, kind) for name, kind in sorted(_CUDA_TYPES.items())),
+    Patch("torch:Tensor.type", Wrap(_type), ROUTED, "a CUDA type, or its name, means the target", _TO),
+    Patch("torch.nn:Module.type", None, ROUTED, "calls Tensor.type", _TO),
+]
