@@ -1,0 +1,136 @@
+"""Where a file's tensors go. The hooks are in the deserializer: vendors rewrite torch.load, and pickle bypasses it."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import torch
+
+from ... import targets
+from ...engine import callers, report, switch
+from ...engine.callers import Role
+from ...engine.changes import Wrap
+from ...engine.patch import Patch
+from ...targets import vendors
+from ...targets.translation import parse, place
+from ..declare import ROUTED, Function
+from ..legacy.names import AlsoKnownAs
+
+_TAG = re.compile(r"([a-z_]+)(?::(\d+))?")
+_KNOWN = {"cuda", "xla", "mtia", *(vendor.type for vendor in vendors.ACCELERATORS)}
+
+
+def as_cuda(location: Any) -> str | None:
+    """CUDA's name for the card that an accelerator's tag or device names. None for the host, or a user's own tag."""
+    match = _TAG.fullmatch(str(location))
+    if not match or match[1] in ("cpu", "meta") or not (match[2] or match[1] in _KNOWN):
+        return None
+    return f"cuda:{match[2] or 0}"
+
+
+def is_absent(location: Any) -> bool:
+    """Whether `location` is on an accelerator, other than CUDA, that this machine does not have."""
+    device_type = str(location).partition(":")[0]
+    if device_type == "cuda" or as_cuda(location) is None:
+        return False
+    module = getattr(torch, device_type, None)
+    return not (module.is_available() if hasattr(module, "is_available") else module)
+
+
+def placed(location: Any) -> torch.device:
+    """The target's card for a CUDA device, or for a card of an absent accelerator."""
+    card = parse(as_cuda(location) if is_absent(location) else location)[1]
+    target = targets.current()
+    if not target.exists(card or 0):
+        raise RuntimeError(
+            f"Attempting to deserialize object on CUDA device {card or 0} but torch.cuda.device_count() is "
+            f"{target.count()} ({target.type} stands in for CUDA). Please use torch.load with map_location to map your "
+            "storages to an existing device."
+        )
+    device = place(card)
+    if device.index is None and target.type != "cpu":
+        device = target.device(target.current())  # torch would take card 0 on most vendors, and the current on CUDA
+    report.note_translation(location, device)
+    return device
+
+
+def _restore(original: Function, storage: Any, location: Any) -> Any:
+    if isinstance(location, bytes):
+        location = location.decode()
+    if parse(location)[0]:
+        return original(storage, str(placed(location)))
+    try:
+        return original(storage, str(location))  # first, because a user's own deserializer may know the tag
+    except (RuntimeError, AssertionError):
+        if not is_absent(location):
+            raise
+    return original(storage, str(placed(location)))
+
+
+def _mapped(mapping: dict[Any, Any], location: Any) -> Any:
+    """`{"cuda:0": "cuda:1"}` is meant for a file that the same program saved, which here has the target's tags."""
+    cuda_name = as_cuda(location)
+    keys = (location, str(location), *((cuda_name, torch.device(cuda_name)) if cuda_name else ()))
+    return next((mapping[key] for key in keys if key in mapping), None)
+
+
+def _restorer(original: Function, map_location: Any) -> Function:
+    def restore_to(wanted: Any, storage: Any, location: str) -> Any:
+        if not is_absent(wanted):
+            return torch.serialization.default_restore_location(storage, wanted)
+        with switch.suspended():  # the program itself asks for a device that is not here, and must hear so
+            return original(wanted)(storage, location)
+
+    def by_dict(storage: Any, location: str) -> Any:
+        wanted = _mapped(map_location, location)
+        return original(None)(storage, location) if wanted is None else restore_to(wanted, storage, location)
+
+    def by_function(storage: Any, location: str) -> Any:
+        cuda_name = as_cuda(location)
+        return map_location(storage, AlsoKnownAs(location, cuda_name) if cuda_name else location)
+
+    if isinstance(map_location, dict):
+        return by_dict
+    if isinstance(map_location, (str, torch.device)):
+        return lambda storage, location: restore_to(map_location, storage, location)
+    if callable(map_location) and callers.role_of(getattr(map_location, "__globals__", {})) is Role.APPLICATION:
+        return original(by_function)
+    return original(map_location)
+
+
+def _device_without_storage(original: Function, saved: Any) -> Any:
+    """For tensors that carry their device themselves: wrapper subclasses, and those from MPS or XLA."""
+    map_location = torch.serialization._serialization_tls.map_location
+    if isinstance(map_location, dict):
+        wanted = _mapped(map_location, saved)
+        device = saved if wanted is None else wanted
+    else:
+        device = original(saved)
+    return placed(device) if parse(device)[0] or (device is saved and is_absent(device)) else device
+
+
+_MAP = "torch.load(file, map_location=accel_shim.device())"
+PATCHES = [
+    Patch(
+        "torch.serialization:default_restore_location",
+        Wrap(_restore),
+        ROUTED,
+        "what was saved on CUDA, or on an absent accelerator, loads on the target",
+        _MAP,
+    ),
+    Patch(
+        "torch.serialization:_get_restore_location",
+        Wrap(_restorer),
+        ROUTED,
+        "a map_location that looks for CUDA finds the cards of any accelerator",
+        _MAP,
+    ),
+    Patch(
+        "torch._utils:_get_restore_location",
+        Wrap(_device_without_storage),
+        ROUTED,
+        "tensors that were saved with no storage load on the target",
+        _MAP,
+    ),
+]
