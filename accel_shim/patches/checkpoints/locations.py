@@ -34,7 +34,7 @@ def is_absent(location: Any) -> bool:
     device_type = str(location).partition(":")[0]
     if device_type == "cuda" or as_cuda(location) is None:
         return False
-    module = getattr(torch, device_type, None)
+    module: Any = getattr(torch, device_type, None)
     return not (module.is_available() if hasattr(module, "is_available") else module)
 
 

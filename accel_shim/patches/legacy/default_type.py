@@ -87,7 +87,7 @@ class _Follow:
 
     def install(self, patch: Patch) -> Installed:
         build: Callable[[Function], Function] = lambda original: _following(original, patch.path)  # noqa: E731
-        proxy_class = type(pkgutil.resolve_name(patch.target))
+        proxy_class: Any = type(pkgutil.resolve_name(patch.target))
         if not issubclass(proxy_class, Proxy):
             return WrapHot(build).install(patch)
         call = vars(proxy_class)["__call__"]

@@ -21,7 +21,7 @@ def _dotted(tensor_type: type) -> str:
     return f"{tensor_type.__module__}.{tensor_type.__name__}"
 
 
-_CUDA_TYPES: dict[str, Any] = {_dotted(kind): kind for kind in torch._tensor_classes if kind.is_cuda}  # type: ignore[attr-defined]
+_CUDA_TYPES: dict[str, Any] = {_dotted(kind): kind for kind in torch._tensor_classes if kind.is_cuda}
 
 
 def cuda_type(named: Any) -> Any:
