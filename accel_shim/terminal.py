@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import IO
 
 from rich.console import Console, RenderableType
@@ -70,6 +72,11 @@ def show(stream: IO[str], *parts: RenderableType, plain: bool = False) -> None:
     shown = "".join(line.rstrip() + "\n" for line in captured.get().splitlines())
     stream.write(shown.encode(console.encoding, "backslashreplace").decode(console.encoding))
     stream.flush()
+
+
+def waiting(what: str) -> AbstractContextManager[object]:
+    """A spinner, where someone is watching."""
+    return Console(stderr=True).status(what) if sys.stderr.isatty() else nullcontext()
 
 
 def show_json(stream: IO[str], document: object) -> None:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import ShimError
-from . import run
+from . import doctor, enable, run
 from .arguments import BAD_USAGE, with_examples
 
 
@@ -22,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"accel-shim {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for module in (run,):
+    for module in (run, doctor, enable):
         module.declare(commands)
     options = parser.parse_args(argv)
     if "execute" not in options:
@@ -35,3 +36,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return BAD_USAGE
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:  # as in `accel-shim doctor --patches | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
+        return 141
