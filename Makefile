@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: test lint
+.PHONY: test lint docs
 
 test: $(VENV)/.ready
 	$(BIN)/python -m pytest -n auto
@@ -13,6 +13,9 @@ lint: $(VENV)/.ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(VENV)/.ready
+	PYTHONPATH=tests $(BIN)/python -m support.coverage_page
 
 $(VENV)/.ready: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

@@ -45,10 +45,10 @@ def current() -> Target:
 
 
 def follow_environment() -> None:
-    """The program has changed one of CUDA's variables. As on CUDA, that counts until the first use of a card."""
+    """The program has changed one of CUDA's variables. That counts until the first use of a card, and for children."""
     target = presumed()
+    visibility.steer(target.vendor)
     if not target.in_use:
-        visibility.steer(target.vendor)
         visibility.check_order(target.vendor)
 
 

@@ -183,8 +183,9 @@ class Gaudi(Target):
         return int(os.environ.get("LOCAL_RANK", "0")) if self._card is None else self._card
 
     def select(self, card: int) -> None:
-        self.module.set_device(card)
-        self._card = card
+        if self._card is None or card not in (0, self._card):  # 0 is what the chosen card's tensors call it
+            self.module.set_device(card)
+            self._card = card
 
     def device(self, card: int | None) -> torch.device:
         if card not in (None, 0, self.current()):

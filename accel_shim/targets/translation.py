@@ -61,14 +61,19 @@ def _is_integer(value: Any) -> bool:
 
 
 def place(card: int | None) -> torch.device:
-    """The device for a card, or for the current one. This is a use of the device, and raises as CUDA would."""
+    """The device for a card, or for the current one."""
+    return use(card or 0).device(card)
+
+
+def use(card: int) -> Target:
+    """Start using a card, or raise as CUDA would."""
     target = current()
-    _require(target, card or 0)
+    _require(target, card)
     if not target.in_use:
         target.in_use = True
         for callback in on_first_use:
             callback()
-    return target.device(card)
+    return target
 
 
 def _require(target: Target, card: int) -> None:

@@ -11,7 +11,7 @@ from ...engine.changes import Wrap
 from ...engine.patch import Patch
 from ...errors import UnsupportedError
 from ...targets import visibility
-from ...targets.translation import card_of, index_of, is_on_target, place
+from ...targets.translation import card_of, index_of, is_on_target, use
 from ..declare import EMULATED, IGNORED, ROUTED, Function, cuda, forwarded, listed, nothing, probe, routed_else
 
 
@@ -29,8 +29,7 @@ def _is_initialized() -> bool:
 
 
 def _init() -> None:
-    place(None)
-    target = targets.current()
+    target = use(0)
     if target.has("init"):
         target.call("init")
     target.current()
@@ -45,8 +44,7 @@ def _set_device(device: Any) -> None:
     if card is None and not (isinstance(device, torch.device) and device.type == "cpu"):
         raise ValueError(f"Expected a torch.device with a specified index or an integer, but got:{device}")
     if card is not None and card >= 0:
-        place(card)
-        targets.current().select(card)
+        use(card).select(card)
 
 
 def _choose(self: Any, device: Any) -> None:

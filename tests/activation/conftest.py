@@ -1,0 +1,71 @@
+"""The package as users get it: built, and installed outside the checkout."""
+
+import os
+import shutil
+import site
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+from support.processes import TESTS
+
+
+def pip_install(*arguments, python=sys.executable):
+    offline = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed"]
+    subprocess.run([python, "-m", "pip", "install", *offline, *map(str, arguments)], check=True, capture_output=True)
+
+
+def new_environment(folder):
+    """It borrows torch from this one by a plain path, which runs none of this one's start-up files."""
+    venv.create(folder)
+    (packages,) = folder.glob("lib/python*/site-packages")
+    shared = folder / "shared"
+    shared.mkdir()
+    for entry in (entry for place in site.getsitepackages() for entry in Path(place).glob("*")):
+        if "accel_shim" not in entry.name and not os.path.lexists(shared / entry.name):
+            (shared / entry.name).symlink_to(entry)
+    (packages / "shared.pth").write_text(f"{shared}\n")
+    return folder / "bin" / "python"
+
+
+@pytest.fixture(scope="session")
+def source(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("source")
+    shutil.copytree(TESTS.parent / "accel_shim", folder / "accel_shim", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(TESTS.parent / name, folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def wheel(source, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder], cwd=source, check=True)
+    return next(folder.glob("*.whl"))
+
+
+@pytest.fixture(scope="session")
+def installed(wheel, tmp_path_factory):
+    python = new_environment(tmp_path_factory.mktemp("installed"))
+    pip_install(wheel, python=python)
+    return python
+
+
+@pytest.fixture
+def installed_from_git(source, tmp_path):
+    repository = shutil.copytree(source, tmp_path / "repository")
+    for command in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=test@invalid", "commit", "-m."]):
+        subprocess.run(["git", *command], cwd=repository, check=True, capture_output=True)
+    python = new_environment(tmp_path / "environment")
+    pip_install(f"git+{repository.as_uri()}", python=python)
+    return python
+
+
+@pytest.fixture
+def installed_in_a_folder(wheel, tmp_path):
+    """`pip install --target`, where Python reads no start-up file. Gives the interpreter and the folder."""
+    python = new_environment(tmp_path / "environment")
+    pip_install("--target", tmp_path / "target", wheel, python=python)
+    return python, tmp_path / "target"

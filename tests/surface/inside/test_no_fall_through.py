@@ -1,0 +1,71 @@
+"""Calls every function of torch.cuda that has a record, with plain arguments."""
+
+import inspect
+import pkgutil
+
+import pytest
+import torch
+
+import accel_shim
+from accel_shim import patches, targets
+from accel_shim.engine.patch import Fidelity
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+ONE = lambda: torch.ones(1, device="cuda")  # noqa: E731
+ARGUMENTS = {
+    **dict.fromkeys(("device", "peer_device", "seed", "res", "debug_mode", "range_id"), int),
+    **dict.fromkeys(("inputs", "outputs", "tensors"), lambda: [ONE()]),
+    **dict.fromkeys(("obj", "tensor"), ONE),
+    "devices": lambda: [0],
+    "fraction": lambda: 1.0,
+    "msg": str,
+    "stream": torch.cuda.current_stream,
+    "new_state": torch.cuda.get_rng_state,
+    "new_states": torch.cuda.get_rng_state_all,
+    "pool": torch.cuda.MemPool,
+    "bwd": lambda: ONE,
+}
+
+
+def callables():
+    for group in patches.catalogue().values():
+        for patch in group:
+            if patch.module.startswith("torch.cuda") and "_" not in (part[0] for part in patch.path.split(".")):
+                try:
+                    found = pkgutil.resolve_name(patch.target)
+                except AttributeError:
+                    continue
+                if callable(found) and not patch.path.endswith("Error"):
+                    yield pytest.param(patch, found, id=patch.name)
+
+
+def required_arguments(function):
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        return []
+    required = [p.name for p in parameters if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD]
+    return [ARGUMENTS.get(name, int)() for name in required]
+
+
+@pytest.mark.parametrize(("patch", "function"), list(callables()))
+def test_a_call_works_or_says_why_not(patch, function):
+    target = targets.current()
+    arguments = required_arguments(function)
+    options = {"devices": [0]} if patch.name.endswith(("comm.broadcast", "comm.scatter")) else {}
+    if patch.fidelity_on(target.vendor) is Fidelity.UNSUPPORTED:
+        with pytest.raises(accel_shim.UnsupportedError, match=rf"torch\.cuda\..* on {target.type}\. \w"):
+            made = function(*arguments, **options)
+            made.capture_begin() if patch.path == "CUDAGraph" else made.create()
+    else:
+        function(*arguments, **options)
+
+
+def test_no_patch_failed_or_was_displaced():
+    assert [patch for patch in accel_shim.status().patches if patch.state in ("failed", "displaced")] == []
+
+
+def test_a_call_that_is_not_translated_names_the_way_out():
+    with pytest.raises(accel_shim.UnsupportedError, match=r"pass accel_shim\.device\(\)"):
+        torch.cuda._lazy_init()
