@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from . import activation, patches, settings, startup
+from . import activation, patches, startup
 from .engine import switch
 from .engine.registry import PatchStatus
 
@@ -41,7 +42,8 @@ def status() -> Status:
         if activation.applied is not None or startup.is_armed():
             reason = "torch has not been imported"
             return Status(True, None, reason, tuple(PatchStatus(g, g, "pending", reason) for g in patches.GROUPS))
-    return Status(False, None, "ACCEL_SHIM turns the shim off" if settings.killed() else "not applied", ())
+    killed = os.environ.get(startup.TOGGLE, "").strip().lower() in startup.OFF
+    return Status(False, None, "ACCEL_SHIM turns the shim off" if killed else "not applied", ())
 
 
 def device() -> torch.device:

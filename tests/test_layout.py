@@ -6,7 +6,7 @@ from importlib.util import resolve_name
 from support.processes import PACKAGE_PARENT
 
 # Each may import only those after it.
-LAYERS = ["queries", "activation", "session", "patches", "targets", "engine", "settings", "errors"]
+LAYERS = ["queries", "activation", "session", "patches", "targets", "extensions", "engine", "settings", "errors"]
 
 
 def imports_of(part):

@@ -33,6 +33,12 @@ class Registry:
         self._open = True
         self.refresh(all_or_nothing)
 
+    def add(self, group: str, patch: Patch) -> None:
+        """Take in a patch that was made after opening."""
+        with lock:
+            self._groups[patch] = group
+            self.refresh()
+
     def refresh(self, all_or_nothing: bool = False) -> None:
         """Bring every patch into line with its excuse, which may have changed, and with what is imported."""
         with lock, writer.batch():

@@ -44,6 +44,10 @@ def current() -> Target:
     return _settled or _settle()
 
 
+def is_settled() -> bool:
+    return _settled is not None
+
+
 def follow_environment() -> None:
     """The program has changed one of CUDA's variables. That counts until the first use of a card, and for children."""
     target = presumed()

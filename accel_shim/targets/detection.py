@@ -54,9 +54,9 @@ def installed_vendors() -> Iterator[Vendor]:
     builtin = {"xpu": lambda: torch.xpu._is_compiled(), "mps": lambda: torch.backends.mps.is_built()}
     built_for = getattr(torch.accelerator.current_accelerator(), "type", None)
     # torch itself prefers a plugin's device to the one that its wheel was built for.
-    if built_for not in (None, "cuda", *(vendor.type for vendor in vendors.ACCELERATORS)):
+    if built_for not in (None, "cuda", *(vendor.type for vendor in vendors.accelerators())):
         yield vendors.row(str(built_for))
-    for vendor in vendors.ACCELERATORS:
+    for vendor in vendors.accelerators():
         if vendor.type == built_for or _is_installed(vendor.plugin) or builtin.get(vendor.type, bool)():
             yield vendor
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from .. import extensions
 from .adapters import Gaudi, Host, Metal, Xpu
 from .target import Target
 
@@ -18,6 +19,7 @@ class Vendor:
     title: str
     plugin: str | None = None  # the package whose import registers the device
     backend: str | None = None  # its own collectives
+    collectives_average: bool = True  # whether they have ReduceOp.AVG
     visible_variables: tuple[str, ...] = ()  # its CUDA_VISIBLE_DEVICES; the first is the one that we set
     cards_must_ascend: bool = False
     allocator_variable: str | None = None  # only where it is read late enough for us to set it
@@ -110,6 +112,7 @@ ACCELERATORS = [
         "Intel Gaudi",
         plugin="habana_frameworks.torch",
         backend="hccl",
+        collectives_average=False,
         visible_variables=("HABANA_VISIBLE_MODULES",),
         float64=True,
         graph_class="HPUGraph",
@@ -151,7 +154,13 @@ ACCELERATORS = [
 ]
 
 
+def accelerators() -> list[Vendor]:
+    """In order of preference. A row that was added from outside comes first, and replaces ours of its type."""
+    added = {fields["type"]: Vendor(**fields) for fields in extensions.added_vendors()}
+    return [*added.values(), *(vendor for vendor in ACCELERATORS if vendor.type not in added)]
+
+
 def row(device_type: str) -> Vendor:
     """The row for a device type. One that is not in the table is served through its device module alone."""
-    known = {vendor.type: vendor for vendor in (CUDA, CPU, *ACCELERATORS)}
+    known = {vendor.type: vendor for vendor in (CUDA, CPU, *accelerators())}
     return known.get(device_type) or Vendor(device_type, f"{device_type} accelerator", offers=frozenset())
