@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import IntEnum
-from types import FrameType
+from types import CodeType, FrameType, FunctionType
+from typing import Any
 
 _PACKAGE = __file__.rsplit(os.sep, 2)[0] + os.sep
 OWN_FOLDERS = tuple(_PACKAGE + part + os.sep for part in ("engine", "targets", "patches"))
@@ -56,6 +57,16 @@ def caller() -> FrameType:
     while frame.f_back and frame.f_code.co_filename.startswith(OWN_FOLDERS):
         frame = frame.f_back
     return frame
+
+
+def is_own(code: CodeType) -> bool:
+    return code.co_filename.startswith(OWN_FOLDERS)
+
+
+def speaking_for(namespace: dict[str, Any], file: str, line: int) -> Callable[..., Any]:
+    """A `call(function, *args, **kwargs)` whose frame passes for that line of a module, which is not running."""
+    template = lambda function, /, *args, **kwargs: function(*args, **kwargs)  # noqa: E731 (all on one line)
+    return FunctionType(template.__code__.replace(co_filename=file, co_firstlineno=line), namespace)
 
 
 def call_site() -> FrameType:

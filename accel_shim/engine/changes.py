@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from . import callers, proxies, report, switch, writer
+from . import callers, layers, proxies, report, switch, writer
 from .callers import Role
 from .patch import Installed, Patch
 
@@ -22,7 +22,7 @@ class Wrap:
     serves: Role = Role.FRAMEWORK
 
     def install(self, patch: Patch) -> Installed:
-        return writer.wrap(patch, lambda original: report.attributed(patch, self._guard(original)))
+        return writer.wrap(patch, lambda original: layers.label(self._guard(original), patch, original, self.serves))
 
     def _guard(self, original: Function) -> Function:
         wrapper, serves = self.wrapper, self.serves
@@ -57,7 +57,7 @@ class WrapHot:
     build: Callable[[Function], Function]
 
     def install(self, patch: Patch) -> Installed:
-        return writer.wrap(patch, lambda original: report.attributed(patch, self.build(original)))
+        return writer.wrap(patch, lambda original: layers.label(self.build(original), patch, original))
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class WrapClass(Wrap):
 
     def install(self, patch: Patch) -> Installed:
         def build(original: type) -> object:
-            call = report.attributed(patch, self._guard(original))
+            call = layers.label(self._guard(original), patch, original, self.serves)
             return proxies.for_class(original, patch.target, call, lambda: None)
 
         return writer.replace_everywhere(patch, build)
@@ -81,8 +81,8 @@ class StandIn:
 
     def install(self, patch: Patch) -> Installed:
         def build(original: type) -> object:
-            call = Wrap(self._construct, Role.LIBRARY)._guard(original)
-            return proxies.for_class(original, patch.target, report.attributed(patch, call), self._backing_for_caller)
+            call = layers.label(Wrap(self._construct, Role.LIBRARY)._guard(original), patch, original, Role.LIBRARY)
+            return proxies.for_class(original, patch.target, call, self._backing_for_caller)
 
         return writer.replace_everywhere(patch, build)
 

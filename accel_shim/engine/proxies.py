@@ -8,6 +8,7 @@ from __future__ import annotations
 import inspect
 import pkgutil
 from collections.abc import Callable
+from functools import update_wrapper
 from types import MethodType
 from typing import Any
 
@@ -35,15 +36,23 @@ class Proxy(BaseObjectProxy):
         return (getattr, (owner, self.__name__)) if owner else (pkgutil.resolve_name, (self._self_target,))
 
 
+def call_of(stand_in: object) -> Callable[..., Any] | None:
+    """What a stand-in from this file hands its arguments to."""
+    kind = type(stand_in)
+    return kind.__call__ if vars(kind).get("__module__") == __name__ else None
+
+
 def for_callable(original: Any, target: str, call: Callable[..., Any]) -> Proxy:
-    members: dict[str, Any] = {"__call__": staticmethod(call), "_self_target": target}
+    members: dict[str, Any] = {"__call__": staticmethod(call), "_self_target": target, "__module__": __name__}
     if hasattr(type(original), "__get__"):  # a builtin function does not bind as a class attribute; a method does
+        update_wrapper(call, original, updated=())  # a bound method takes its name and its text from here
 
         def bind(self: Proxy, instance: object, owner: type | None = None) -> Any:
             return self if instance is None else MethodType(call, instance)
 
         members["__get__"] = bind
-    return type("Proxy", (Proxy,), members)(original)
+    # The class's name shows in error texts, and torch.compile's cache knows builtins by it.
+    return type(type(original).__name__, (Proxy,), members)(original)
 
 
 def for_class(original: type, target: str, call: Callable[..., Any], backing: Callable[[], type | None]) -> type:

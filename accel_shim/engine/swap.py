@@ -20,6 +20,12 @@ def can_swap(function: object) -> bool:
     return type(function) is FunctionType and not function.__code__.co_flags & _SUSPENDS
 
 
+def call_of(function: Any) -> Callable[..., Any] | None:
+    """What a swapped function hands its arguments to."""
+    defaults = function.__kwdefaults__ if type(function) is FunctionType else None
+    return defaults.get(_SLOT) if defaults else None
+
+
 class Swap:
     """While this is in place, calling `function` calls `build(original)`."""
 

@@ -55,29 +55,40 @@ def _cuda(original: Function, self: Any, /, device: Any = None, non_blocking: bo
     return allocate(torch.Tensor.to, (self, placed), {"non_blocking": non_blocking, **options})
 
 
-def _is_cuda(original: Any) -> property:
-    def is_cuda(self: torch.Tensor) -> bool:
-        if original.__get__(self):
-            return True
-        if not switch.active() or callers.role() is not Role.APPLICATION:
-            return False
-        return self.device.type == targets.presumed().type
+class _IsCuda(property):
+    """Stands where torch's own descriptor stood, and looks like it to `__torch_function__`."""
 
-    return property(is_cuda, doc=original.__doc__)
+    def __init__(self, original: Any) -> None:
+        def is_cuda(tensor: torch.Tensor) -> bool:
+            if original.__get__(tensor):
+                return True
+            if not switch.active() or callers.role() is not Role.APPLICATION:
+                return False
+            report.note_use(_IS_CUDA)
+            with torch._C.DisableTorchFunction():  # a subclass has been asked once already
+                return tensor.device.type == targets.presumed().type
+
+        super().__init__(is_cuda, lambda tensor, value: original.__set__(tensor, value))
+        # An override is handed `Tensor.is_cuda.__get__`, and may hold it in a table that is older than apply().
+        vars(self).update(__get__=original.__get__, __doc__=original.__doc__, __objclass__=original.__objclass__)
+        self.__name__ = original.__name__
 
 
 _TO = "x.to(accel_shim.device())"
+_IS_CUDA = Patch(
+    "torch:Tensor.is_cuda",
+    Assign(_IsCuda),
+    EMULATED,
+    "application code hears yes for a tensor on the accelerator",
+    'x.device.type != "cpu"',
+    only_on=on_accelerator,
+)
 PATCHES = [
     Patch("torch:Tensor.to", WrapHot(_moving), ROUTED, "moves the tensor to the target", _TO),
     Patch("torch:Tensor.cuda", Wrap(_cuda), ROUTED, "moves the tensor to the target", _TO),
     Patch("torch:_C._nn._parse_to", Wrap(_parse_to), ROUTED, "Module.to moves the module to the target", _TO),
     Patch("torch.nn:Module.cuda", None, ROUTED, "calls Tensor.cuda", _TO),
-    Patch(
-        "torch:Tensor.is_cuda",
-        Assign(_is_cuda),
-        EMULATED,
-        "application code hears yes for a tensor on the accelerator",
-        'x.device.type != "cpu"',
-        only_on=on_accelerator,
-    ),
+    # Compilers trace with this subclass, whose own method asks CUDA for the current card.
+    Patch("torch._subclasses.functional_tensor:FunctionalTensor.cuda", Wrap(_cuda), ROUTED, "as Tensor.cuda", _TO),
+    _IS_CUDA,
 ]

@@ -1,0 +1,42 @@
+"""Read back from a patched callable what was put there and what lies beneath, for tools that look inside a call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from . import proxies, report, swap
+from .callers import Role
+from .patch import Patch
+
+
+@dataclass(frozen=True)
+class Layer:
+    patch: Patch
+    original: Any  # which may have a layer of its own
+    call: Callable[..., Any]  # what runs in its place
+    serves: Role
+
+
+def label(call: Callable[..., Any], patch: Patch, original: Any, serves: Role = Role.FRAMEWORK) -> Callable[..., Any]:
+    """`call`, ready to be installed."""
+    installed = report.attributed(patch, call)
+    vars(installed)["layer"] = Layer(patch, original, call, serves)
+    return installed
+
+
+def top(function: object) -> Layer | None:
+    return getattr(swap.call_of(function) or proxies.call_of(function), "layer", None)
+
+
+def walk(function: object) -> Iterator[Layer]:
+    while layer := top(function):
+        yield layer
+        function = layer.original
+
+
+def unpatched(function: Any) -> Any:
+    for layer in walk(function):
+        function = layer.original
+    return function

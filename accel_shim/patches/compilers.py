@@ -1,3 +1,0 @@
-from ..engine.patch import Patch
-
-PATCHES: list[Patch] = []

@@ -1,0 +1,75 @@
+"""What becomes of a captured graph: its cache key, its export, and the compiler that it goes to."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ... import targets
+from ...engine import notices
+from ...engine.changes import Wrap
+from ...engine.patch import Patch
+from ..declare import EMULATED, Function, on_accelerator
+
+
+def _describe_graph(original: Function, self: Any, /, *args: Any, **kwargs: Any) -> None:
+    """This graph may still say "cuda". Inductor's own cache is keyed by the lowered graph, which says what is real."""
+    original(self, *args, **kwargs)
+    from ... import __version__
+
+    vendor = targets.presumed().vendor
+    hidden = not targets.presumed().is_visible()
+    self.accel_shim = repr((__version__, vendor.type, hidden, *sorted(targets.settings.skip)))
+
+
+def _override(original: Function, self: Any, func: Any, args: Any, kwargs: Any) -> Any:
+    """Export keeps the sizes in `torch.tensor([n])` symbolic only if it is handed the very object in torch.tensor."""
+    return original(self, torch.tensor if func == torch.tensor else func, args, kwargs)
+
+
+def _compile(original: Function, self: Any, graph: Any, inputs: Any, /, **options: Any) -> Any:
+    target = targets.presumed().type
+    if _inductor_serves(target) or not _uses(graph, target):
+        return original(self, graph, inputs, **options)
+    notices.warn(
+        f"Inductor has no backend for {target}, so torch.compile runs its graphs op by op, with no speed-up. "
+        "Pass the vendor's own backend=, or install its Inductor extension.",
+        everywhere_once=True,
+    )
+    return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+
+def _inductor_serves(device_type: str) -> bool:
+    from torch._inductor.codegen import common
+
+    common.init_backend_registration()
+    return common.get_scheduling_for_device(device_type) is not None
+
+
+def _uses(graph: Any, device_type: str) -> bool:
+    values = torch.utils._pytree.tree_leaves([node.meta.get("example_value") for node in graph.graph.nodes])
+    return any(isinstance(value, torch.Tensor) and value.device.type == device_type for value in values)
+
+
+PATCHES = [
+    Patch(
+        "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCacheDetails.__init__",
+        Wrap(_describe_graph),
+        EMULATED,
+        "the compile cache never serves another target's graph",
+    ),
+    Patch(
+        "torch._export.non_strict_utils:_NonStrictTorchFunctionHandler._override",
+        Wrap(_override),
+        EMULATED,
+        "export keeps dynamic sizes in torch.tensor",
+    ),
+    Patch(
+        "torch:_TorchCompileInductorWrapper.__call__",
+        Wrap(_compile),
+        EMULATED,
+        "torch.compile runs without Inductor where that has no backend, and says so",
+        only_on=on_accelerator,
+    ),
+]

@@ -1,0 +1,118 @@
+"""Where the shim joins dynamo. The hooks act under suspended() too: the patches are still in its way then."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+
+from ...engine import callers, imports, layers
+from ...engine.changes import Effect, WrapHot
+from ...engine.patch import Patch
+from ..declare import EMULATED, Function, on_accelerator
+
+
+def _calls() -> Any:
+    from . import calls
+
+    return calls
+
+
+def _file_of(original: Function, value: Any) -> Any:
+    """A function's file decides whether dynamo inlines it."""
+    function = value.__func__ if inspect.ismethod(value) else value
+    return original(layers.unpatched(function) if layers.top(function) else value)
+
+
+def _check_file(original: Function, filename: Any, is_inlined_call: bool = False) -> Any:
+    if not str(filename).startswith(callers.OWN_FOLDERS):
+        return original(filename, is_inlined_call)
+    return sys.modules["torch._dynamo.trace_rules"].SkipResult(not is_inlined_call, "accel_shim's own frame")
+
+
+def _call_torch_function(original: Function, self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+    return _calls().of_torch_function(original, self, tx, args, kwargs)
+
+
+def _call_python_function(original: Function, self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+    if layers.top(self.fn) or (inspect.isfunction(self.fn) and callers.is_own(self.fn.__code__)):
+        return _calls().of_python_function(original, self, tx, args, kwargs)
+    return original(self, tx, args, kwargs)
+
+
+def _call_class(original: Function, self: Any, tx: Any, args: Any, kwargs: Any) -> Any:
+    if layers.top(self.value):
+        return _calls().of_class(self, tx, args, kwargs)
+    block = _calls().of_device_block(tx, args, kwargs) if self.value is torch.cuda.device else None
+    return original(self, tx, args, kwargs) if block is None else block
+
+
+def _call_tensor_method(original: Function, self: Any, tx: Any, name: str, args: Any, kwargs: Any) -> Any:
+    if any(layer.serves for layer in layers.walk(vars(torch.Tensor).get(name))):
+        return _calls().of_tensor_method(original, self, tx, name, args, kwargs)
+    return original(self, tx, name, args, kwargs)
+
+
+def _read_is_cuda(original: Function, self: Any, tx: Any) -> Any:
+    answer = _calls().is_cuda(self, tx)
+    return original(self, tx) if answer is None else answer
+
+
+def _read_subclass_attribute(original: Function, self: Any, tx: Any, name: str) -> Any:
+    is_patched = name == "is_cuda" and inspect.getattr_static(self.class_type, name) is vars(torch.Tensor).get(name)
+    answer = _calls().is_cuda(self, tx) if is_patched else None
+    return original(self, tx, name) if answer is None else answer
+
+
+def _call_isinstance(original: Function, self: Any, tx: Any, instance: Any, kind: Any) -> Any:
+    answer = _calls().is_instance(tx, instance, kind)
+    return original(self, tx, instance, kind) if answer is None else answer
+
+
+@contextmanager
+def _compiled_afresh() -> Iterator[None]:
+    """Code compiled before has its answers to `is_cuda` and its autocast built in, with no guard on either."""
+    _forget_compiled_code()
+    try:
+        yield
+    finally:
+        _forget_compiled_code()
+
+
+def _forget_compiled_code() -> None:
+    if imports.is_ready("torch._dynamo"):
+        sys.modules["torch._dynamo"].reset_code_caches()
+
+
+def hook(target: str, wrapper: Function, reason: str, only_on: Callable[[Any], bool] | None = None) -> Patch:
+    def build(original: Function) -> Function:
+        return partial(wrapper, original)
+
+    return Patch(target, WrapHot(build), EMULATED, reason, only_on=only_on)
+
+
+_VARIABLES = "torch._dynamo.variables"
+_MEANS = "a patched call means the same when compiled"
+_IS_CUDA = "is_cuda is the same when compiled"
+PATCHES = [
+    Patch("torch:compile", Effect(_compiled_afresh), EMULATED, "apply() and revert() drop compiled code"),
+    hook("torch._dynamo.utils:getfile", _file_of, "a patched function is inlined or skipped as before"),
+    hook("torch._dynamo.trace_rules:check_file", _check_file, "the shim's own frames are not compiled"),
+    hook(f"{_VARIABLES}.torch:TorchInGraphFunctionVariable.call_function", _call_torch_function, _MEANS),
+    hook(f"{_VARIABLES}.functions:UserFunctionVariable.call_function", _call_python_function, _MEANS),
+    hook(f"{_VARIABLES}.user_defined:UserDefinedClassVariable.call_function", _call_class, _MEANS),
+    hook(f"{_VARIABLES}.builtin:BuiltinVariable.call_isinstance", _call_isinstance, _MEANS),
+    hook(f"{_VARIABLES}.tensor:TensorVariable.call_method", _call_tensor_method, _MEANS),
+    hook(f"{_VARIABLES}.tensor:TensorVariable.method_attr_is_cuda", _read_is_cuda, _IS_CUDA, on_accelerator),
+    hook(
+        f"{_VARIABLES}.torch_function:TensorWithTFOverrideVariable.var_getattr",
+        _read_subclass_attribute,
+        _IS_CUDA,
+        on_accelerator,
+    ),
+]

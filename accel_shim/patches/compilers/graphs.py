@@ -1,0 +1,198 @@
+"""Rewrite the TorchScript graphs that name CUDA, and no others. They run in C++, where no patch is seen."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import torch
+
+from ... import targets
+from ...engine import callers, switch
+from ...engine.callers import Role
+
+Graph = Node = Value = Any
+
+# What TorchScript makes of torch.cuda's functions. Only a CUDA build has these operators.
+OPERATORS = (
+    "_current_device() -> int",
+    "device_count() -> int",
+    "synchronize() -> ()",
+    "synchronize.device(Device? val) -> ()",
+    "synchronize.int(int? val) -> ()",
+)
+_SNIPPETS = """
+def place(device: Device) -> Device:
+    if device.type == "cuda":
+        index = device.index
+        if index is None or {on_host}:
+            device = torch.device("{type}")
+        else:
+            device = torch.device("{type}", index)
+    return device
+
+def place_optional(device: Optional[Device]) -> Optional[Device]:
+    return device if device is None else place(device)
+
+def cuda(x: Tensor) -> Tensor:
+    return x.to(place(torch.device("cuda")))
+
+def is_cuda(x: Tensor) -> bool:
+    return x.device.type in ["cuda", "{type}"]
+
+def current_device() -> int:
+    return max(0, torch.empty(0, device=place(torch.device("cuda"))).get_device())
+
+def casts(x: Tensor, enabled: bool) -> bool:
+    return enabled and x.device.type == "{type}"
+
+def to_half(x: Tensor, enabled: bool, on_cpu: bool, dtype: int, cpu_dtype: int) -> Tensor:
+    return x.to(dtype) if casts(x, enabled) and x.dtype == torch.float32 else x
+
+def to_float32(x: Tensor, enabled: bool, on_cpu: bool) -> Tensor:
+    return x.float() if casts(x, enabled) and x.dtype in [torch.float16, torch.bfloat16] else x
+"""
+_CASTS = {"aten::_autocast_to_reduced_precision": "to_half", "aten::_autocast_to_full_precision": "to_float32"}
+_PLACERS = {"Device": "place", "Optional[Device]": "place_optional"}
+_ONLY_COMPARE = ("aten::eq", "aten::ne", "aten::startswith", "aten::__contains__", "aten::find", "prim::ListConstruct")
+_PLACED = "placed"
+
+
+def rewrite(functions: Sequence[Any], modules: Sequence[Any] = ()) -> None:
+    """Make functions that were compiled together, and have not run yet, do what their Python source does."""
+    graphs = [function.graph for function in functions]
+    for graph in graphs:
+        _answer_questions(graph)
+    if not targets.presumed().is_visible():
+        return
+    for graph in graphs:
+        for node in graph.findAllNodes("aten::cuda"):
+            _replace(graph, node, "cuda")
+    naming = [f.graph for f in functions if _names_cuda(f, modules)]
+    for graph in graphs if naming else ():  # a device may travel from any one to any other
+        _place_devices(graph)
+    for graph in naming:
+        torch._C._jit_pass_inline(graph)  # for the functions that were compiled earlier
+        _place_devices(graph)
+    for graph in graphs:
+        if any(map(_is_cuda_autocast, graph.findAllNodes("prim::Enter"))):
+            _autocast(graph)
+
+
+def role_at(source_range: str) -> Role:
+    """The role of the code that TorchScript quotes."""
+    file = next(iter(re.findall(r'File "(.*)", line', source_range)), "")
+    for module in list(sys.modules.values()):
+        namespace = object.__getattribute__(module, "__dict__") if isinstance(module, type(sys)) else {}
+        if namespace.get("__file__") == file:
+            return callers.role_of(namespace)
+    # From an archive, made on another machine.
+    return callers.role_of({"__name__": re.sub(r"[/\\]", ".", file.rpartition("-packages")[2][1:])})
+
+
+def _answer_questions(graph: Graph) -> None:
+    if targets.presumed().type != "cpu":
+        for node in graph.findAllNodes("prim::is_cuda"):
+            if role_at(node.sourceRange()) is Role.APPLICATION:
+                _replace(graph, node, "is_cuda")
+    for node in graph.findAllNodes("cuda::device_count"):
+        count = targets.current().count() if role_at(node.sourceRange()) is Role.APPLICATION else 0
+        with graph.insert_point_guard(node):
+            node.output().replaceAllUsesWith(graph.insertConstant(count))
+        node.destroy()
+    for node in graph.findAllNodes("cuda::_current_device"):
+        _replace(graph, node, "current_device")
+    for node in graph.findAllNodes("cuda::synchronize"):  # the target's stream keeps the graph's ops in order
+        with graph.insert_point_guard(node):
+            for output in node.outputs():
+                output.replaceAllUsesWith(graph.insertConstant(None))
+        node.destroy()
+
+
+def is_cuda_device(value: object) -> bool:
+    return isinstance(value, (str, torch.device)) and bool(re.fullmatch(r"cuda(:\d+)?", str(value)))
+
+
+def _names_cuda(function: Any, modules: Sequence[Any]) -> bool:
+    for node in _nodes(function.graph):
+        if node.kind() == "prim::Constant" and str(node.output().type()) in ("str", "Device"):
+            used = any(
+                use.user.kind() not in _ONLY_COMPARE and not _is_autocast(use.user) for use in node.output().uses()
+            )
+            if used and is_cuda_device(node.output().toIValue()) and ".autocast." not in _name(function):
+                return True
+        elif node.kind() == "prim::GetAttr" and str(node.output().type()) in ("str", "Optional[str]", *_PLACERS):
+            name = node.s("name")
+            if any(module.hasattr(name) and is_cuda_device(module.getattr(name)) for module in modules):
+                return True
+    return any(is_cuda_device(argument.default_value) for argument in function.schema.arguments)
+
+
+def _name(function: Any) -> str:
+    return str(getattr(function, "qualified_name", ""))
+
+
+def _nodes(block: Any) -> Iterator[Node]:
+    for node in list(block.nodes()):
+        yield node
+        for inner in node.blocks():
+            yield from _nodes(inner)
+
+
+def _place_devices(graph: Graph) -> None:
+    """Translate where a device is used, so that one which is only passed on or compared keeps its type."""
+    for node in list(_nodes(graph)):
+        if not node.kind().startswith("aten::") or not any(str(out.type()) == "Tensor" for out in node.outputs()):
+            continue
+        for position, value in enumerate(list(node.inputs())):
+            placer = _PLACERS.get(str(value.type()))
+            if placer and value.node().kind() != "prim::device" and not value.debugName().startswith(_PLACED):
+                node.replaceInput(position, _insert(graph, node, placer, [value]).setDebugName(_PLACED))
+
+
+def _is_autocast(node: Node) -> bool:
+    return node.inputsSize() > 0 and str(node.inputsAt(0).type()).endswith(".autocast_mode.autocast")
+
+
+def _is_cuda_autocast(enter: Node) -> bool:
+    block = enter.inputsAt(0)
+    if not _is_autocast(enter) or ".torch.cpu." in str(block.type()):
+        return False
+    arguments = [value for use in block.uses() for value in use.user.inputs() if str(value.type()) == "str"]
+    return all(value.toIValue() in ("cuda", None) for value in arguments)
+
+
+def _autocast(graph: Graph) -> None:
+    """TorchScript's own pass knows which ops to cast, but the casts that it adds act only on CUDA and the CPU."""
+    torch._C._jit_pass_inline(graph)
+    torch._C._jit_pass_constant_propagation(graph)
+    # The pass starts from this thread's state. What it refuses, it refuses again when the function is called.
+    with (
+        switch.suspended(),
+        torch.autocast("cuda", enabled=False),
+        torch.autocast("cpu", enabled=False),
+        suppress(RuntimeError),
+    ):
+        torch._C._jit_pass_autocast(graph)
+    for kind, snippet in _CASTS.items():
+        for node in graph.findAllNodes(kind):
+            _replace(graph, node, snippet)
+
+
+def _replace(graph: Graph, node: Node, snippet: str) -> None:
+    node.output().replaceAllUsesWith(_insert(graph, node, snippet, list(node.inputs())))
+    node.destroy()
+
+
+def _insert(graph: Graph, before: Node, snippet: str, inputs: list[Value]) -> Value:
+    with graph.insert_point_guard(before):
+        return graph.insertGraph(getattr(_snippets(targets.presumed().type), snippet).inlined_graph, inputs)[0]
+
+
+@cache
+def _snippets(device_type: str) -> Any:
+    return torch.jit.CompilationUnit(_SNIPPETS.format(type=device_type, on_host=device_type == "cpu"))

@@ -1,0 +1,163 @@
+"""Where the shim joins torch.jit.script."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from ...engine import callers, layers
+from ...engine.changes import Effect, Wrap
+from ...engine.patch import Absent, Patch
+from ..declare import EMULATED, Function
+from . import graphs
+from .dynamo import hook
+from .questions import is_question
+
+_compiling = threading.RLock()  # TorchScript has one compilation unit for all threads
+_depth = 0
+
+
+def _find_builtin(original: Function, function: Any) -> Any:
+    """TorchScript knows torch's functions by their id."""
+    return original(function) or original(layers.unpatched(function))
+
+
+def _annotation_to_type(original: Function, annotation: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """It knows torch's classes by identity, and an annotation may be older than apply()."""
+    current = next((kind for kind in (torch.Generator, torch.Stream) if layers.unpatched(kind) is annotation), None)
+    return original(current or annotation, *args, **kwargs)
+
+
+@contextmanager
+def rewriting(unit: Any) -> Iterator[list[Any]]:
+    """Rewrite what is compiled into `unit` inside the block. Add the finished module, if any, to the list."""
+    global _depth
+    with _compiling:
+        known = None if _depth else {function.qualified_name for function in unit.get_functions()}
+        library = None if _depth else _lend_cuda_operators()
+        made: list[Any] = []
+        _depth += 1
+        try:
+            yield made
+        finally:  # after a failure too: the functions that did compile are kept for the next attempt
+            _depth -= 1
+            if library is not None and known is not None:
+                try:
+                    _rewrite(
+                        [function for function in unit.get_functions() if function.qualified_name not in known], made
+                    )
+                finally:
+                    library._destroy()
+
+
+def _lend_cuda_operators() -> Any:
+    """Enough for the source to compile. No graph keeps them."""
+    library = torch.library.Library("cuda", "FRAGMENT")
+    if not torch._C._jit_get_schemas_for_operator("cuda::device_count"):
+        for schema in graphs.OPERATORS:
+            library.define(schema, alias_analysis="CONSERVATIVE")
+    return library
+
+
+def _rewrite(functions: list[Any], made: list[Any]) -> None:
+    modules = list(_with_children(made))
+    graphs.rewrite(functions, modules)
+    # Modules of one class share their methods, and this one may be the first whose attribute names CUDA.
+    new = {function.qualified_name for function in functions}
+    older = {module._type().qualified_name(): module for module in modules}
+    methods = [
+        m._get_method(name) for kind, m in older.items() for name in m._method_names() if f"{kind}.{name}" not in new
+    ]
+    graphs.rewrite(methods, modules)
+
+
+def _with_children(modules: list[Any]) -> Iterator[Any]:
+    for module in modules:
+        yield module
+        yield from _with_children([child for _, child in torch._C.ModuleDict(module).items()])
+
+
+def _script(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    if "_frames_up" in inspect.signature(original).parameters:
+        args, kwargs = _past_own_frames(original, args, kwargs)
+    with rewriting(torch.jit._state._python_cu) as made:
+        scripted = original(*args, **kwargs)
+        if isinstance(scripted, torch.jit.ScriptModule):
+            made.append(scripted._c)
+        return scripted
+
+
+def _past_own_frames(original: Function, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """The names that a scripted class uses are looked up in the caller's frame, which is found by counting."""
+    bound = inspect.signature(original).bind(*args, **kwargs)
+    frame, own = sys._getframe(1), 0
+    while callers.is_own(frame.f_code) and frame.f_back:
+        frame, own = frame.f_back, own + 1
+    bound.arguments["_frames_up"] = bound.arguments.get("_frames_up", 0) + own
+    return bound.args, bound.kwargs
+
+
+def _compile_callee(original: Function, function: Any, where: Any) -> Any:
+    """A question such as is_available() is not TorchScript. Its answer is."""
+    layer = layers.top(function)
+    if layer and is_question(layer) and graphs.role_at(str(where)) >= layer.serves and _takes_nothing(function):
+        answer = callers.speaking_for({}, "<script>", 1)(function)
+        if isinstance(answer, bool):
+            function = yes if answer else no
+    return original(function, where)
+
+
+def yes() -> bool:
+    return True
+
+
+def no() -> bool:
+    return False
+
+
+def _takes_nothing(function: Function) -> bool:
+    return all(each.default is not each.empty for each in inspect.signature(function).parameters.values())
+
+
+@contextmanager
+def _scripted_afresh() -> Iterator[None]:
+    """TorchScript remembers what it has compiled, which would carry one meaning of "cuda" over into the other."""
+    state, recursive = torch.jit._state, torch.jit._recursive
+    if not (hasattr(state, "_jit_caching_layer") and hasattr(recursive, "concrete_type_store")):
+        raise Absent("this version of torch keeps its scripted functions elsewhere")
+
+    def forget() -> None:
+        with _compiling:
+            for function, name in list(state._jit_caching_layer.items()):
+                if _mentions_cuda(state._python_cu.find_function(name)):
+                    del state._jit_caching_layer[function]
+            recursive.concrete_type_store.type_store.clear()
+
+    forget()
+    try:
+        yield
+    finally:
+        forget()
+
+
+def _mentions_cuda(function: Any) -> bool:
+    """In itself or, for all that is known without compiling more, in what it calls."""
+    text = str(function.graph)
+    return "cuda" in text or "prim::Call" in text
+
+
+_SCRIPTS = '"cuda", .cuda(), is_cuda and autocast mean the same in TorchScript'
+PATCHES = [
+    hook("torch.jit._builtins:_find_builtin", _find_builtin, "TorchScript knows a patched function as before"),
+    hook("torch.jit.annotations:try_ann_to_type", _annotation_to_type, "TorchScript knows a patched class as before"),
+    Patch("torch.jit._script:_script_impl", Wrap(_script), EMULATED, _SCRIPTS),
+    Patch("torch.jit._recursive:create_script_module", Wrap(_script), EMULATED, _SCRIPTS),
+    Patch("torch.jit._recursive:try_compile_fn", Wrap(_compile_callee), EMULATED, "is_available() can be scripted"),
+    Patch("torch.jit:script", Effect(_scripted_afresh), EMULATED, "after apply() and revert(), code is scripted anew"),
+]
