@@ -1,0 +1,82 @@
+"""What no patch can route: NVIDIA's kernels, the packages built on them, and its programs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from .findings import BLOCKED, DIFFERS, Advice
+
+_ATTENTION = "torch.nn.functional.scaled_dot_product_attention"
+_PLAIN_TORCH = "the same computation in plain torch, or your vendor's port of the package"
+_MONITORING = "torch.cuda.mem_get_info() and get_device_name(), which are routed, or the vendor's own tool"
+
+# By import name, with what to use instead.
+_PACKAGES = {
+    **dict.fromkeys(("flash_attn", "flash_attn_3", "flash_attn_interface", "flashinfer"), _ATTENTION),
+    **dict.fromkeys(("sageattention", "xformers"), _ATTENTION),
+    **dict.fromkeys(("causal_conv1d", "deep_gemm", "liger_kernel", "mamba_ssm", "numba.cuda"), _PLAIN_TORCH),
+    **dict.fromkeys(("cuda", "cutlass", "nvdiffrast", "pycuda", "tilelang", "tinycudann", "triton"), _PLAIN_TORCH),
+    **dict.fromkeys(("GPUtil", "gpustat", "nvidia_smi", "py3nvml", "pynvml"), _MONITORING),
+    **dict.fromkeys(("tensorrt", "tensorrt_llm", "torch_tensorrt"), "the model in torch, or the vendor's runtime"),
+    **dict.fromkeys(("cudf", "cuml", "cupy", "cupyx"), "torch tensors, or NumPy, pandas and scikit-learn"),
+    "apex": "torch.amp, torch.nn.LayerNorm, torch.optim.AdamW and DistributedDataParallel",
+    "nvidia": "torch's own counterpart, such as DataLoader for DALI",
+    "transformer_engine": "torch.nn's layers under torch.autocast",
+}
+_COME_WITH_TORCH = ("nvidia", "triton", "cuda")  # every `pip freeze` lists them, and they install anywhere
+_PROGRAMS = {"nvidia-smi": _MONITORING, "nvcc": "a path in plain torch, chosen where CUDA is absent"}
+
+KERNEL = Advice(
+    BLOCKED,
+    "CUDA kernel",
+    "compiles only for NVIDIA's cards",
+    "a path in plain torch, or a port with the vendor's toolkit. If the kernel is optional, leave it unbuilt",
+)
+
+_STARTS_COMMAND = r"(?:^|[|;&(`]|\b(?:if|then|do|sudo|srun|watch(?: -n ?[\d.]{1,9})?) )[ \t]{0,80}(?:[\w./-]{0,80}/)?"
+_PROGRAM = re.compile(
+    rf"{_STARTS_COMMAND}({'|'.join(_PROGRAMS)})(?:\.exe)?(?=[ \t]*(?:$|[-|;&)`>\\])| \S+\.cu| topo| dmon)"
+)
+_INSTALL = re.compile(r"\bpip3? install (.*)")
+_COMMENT = re.compile(r"(?:^|\s)#.*")
+
+
+def package(module: str, target: str) -> Advice | None:
+    """For an import."""
+    parts = module.split(".")
+    name = next((name for name in (parts[0], ".".join(parts[:2])) if name in _PACKAGES), None)
+    if name is None:
+        return None
+    if name == "triton" and target == "xpu":
+        return Advice(DIFFERS, name, "runs through Intel's build of Triton, unless a kernel holds PTX")
+    return Advice(BLOCKED, name, "needs an NVIDIA card", _PACKAGES[name])
+
+
+def program(command: str) -> Advice | None:
+    """For one line of shell, or a string that may be one."""
+    found = any(name in command for name in _PROGRAMS) and _PROGRAM.search(command)
+    return Advice(BLOCKED, found[1], "is NVIDIA's program, and is not there", _PROGRAMS[found[1]]) if found else None
+
+
+def in_shell(script: str) -> Iterator[tuple[int, Advice]]:
+    for number, line in _lines(script):
+        if advice := program(line):
+            yield number, advice.guarded() if "||" in line or line.startswith("if ") else advice
+        if install := _INSTALL.search(line):
+            yield from ((number, advice) for advice in filter(None, map(_requirement, install[1].split())))
+
+
+def in_requirements(text: str) -> Iterator[tuple[int, Advice]]:
+    return ((number, advice) for number, line in _lines(text) if (advice := _requirement(line)))
+
+
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    return enumerate((_COMMENT.sub("", line).strip() for line in text.split("\n")), 1)
+
+
+def _requirement(line: str) -> Advice | None:
+    name = re.split(r"[^\w.-]", line.lstrip("\"'").lower(), maxsplit=1)[0].replace("-", "_").partition("_cu")[0]
+    if name not in _PACKAGES or name in _COME_WITH_TORCH:
+        return None
+    return Advice(DIFFERS, f"installing {name}", "fails, or is of no use, without CUDA", "leave it out")
