@@ -13,7 +13,7 @@ from types import FunctionType, ModuleType
 import pytest
 import torch
 import wrapt
-from support.hardware import TYPE, assert_on_card
+from support.hardware import assert_on_card
 
 import accel_shim
 from accel_shim import patches
@@ -21,6 +21,8 @@ from accel_shim.engine import changes
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 WATCHED = ("torch", "torch_toy", "accelerate", "transformers", "safetensors", "os", "warnings", "threading", __name__)
+
+IN_FULL = bool(os.environ.get("FULL_TESTS"))  # `make test-full`
 
 
 def use_the_shim():
@@ -35,6 +37,7 @@ def _everything_imported():
             importlib.import_module(module)
     with accel_shim.apply():  # torch imports some things, and fills some caches, on first use
         use_the_shim()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -43,48 +46,39 @@ def _reverted():
     accel_shim.revert()
 
 
+def identities(name, namespace):
+    """For each entry: which object it is, a function's code, and a table's entries."""
+    for key, value in list(namespace.items()):
+        inner = value.__func__ if type(value) in (staticmethod, classmethod) else value
+        if type(inner) is FunctionType:
+            yield (name, key), (value, inner.__code__, inner.__kwdefaults__, *vars(inner).values())
+        elif type(value) not in (dict, set, list) or key.endswith("_cache"):
+            yield (name, key), (value,)
+        elif not key.startswith("__"):
+            yield (name, key), (value, *sorted(value.values() if type(value) is dict else value, key=id))
+
+
 def snapshot():
-    """Every attribute of the watched modules and of their classes, each function's code, and each table's entries."""
-    found = {"environment": dict(os.environ), "import hooks": list(sys.meta_path)}
-    found["kernels"] = [
-        sorted(torch._C._dispatch_get_registrations_for_dispatch_key(key))
-        for key in ("AutocastCPU", "CPU", "PrivateUse1")
-    ]
-
-    def add(name, value):
-        found[name] = Same(value)
-        value = value.__func__ if type(value) in (staticmethod, classmethod) else value
-        if type(value) is FunctionType:
-            found[name, "function"] = Same(value.__code__), Same(value.__kwdefaults__), sorted(vars(value))
-        elif type(value) in (dict, set, list) and not name.endswith(("__", "_cache")):
-            found[name, "entries"] = sorted(map(id, value.values() if type(value) is dict else value))
-
+    """The watched modules and their classes, the environment, the import hooks and the registered kernels."""
+    kernels = torch._C._dispatch_get_registrations_for_dispatch_key
+    found = {"import hooks": tuple(sys.meta_path), "environment": (sys.intern(repr(sorted(os.environ.items()))),)}
+    found |= {key: (sys.intern(repr(sorted(kernels(key)))),) for key in ("AutocastCPU", "CPU", "PrivateUse1")}
+    classes = {}
+    gc.disable()  # or it takes most of the time
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] in WATCHED and isinstance(module, ModuleType):
-            for attribute, value in list(vars(module).items()):
-                add(f"{name}.{attribute}", value)
-                if issubclass(type(value), type):
-                    for member, inner in list(vars(value).items()):
-                        add(f"{name}.{attribute}.{member}", inner)
+            found.update(identities(name, vars(module)))
+            classes |= {id(value): value for value in vars(module).values() if issubclass(type(value), type)}
+    for number, cls in classes.items():
+        found.update(identities((cls.__name__, number), vars(cls)))
+    gc.enable()
     return found
-
-
-class Same:
-    def __init__(self, value):
-        self.value = value
-
-    def __eq__(self, other):
-        return self.value is other.value
 
 
 def differences(before):
     after = snapshot()
-    changed = (
-        key
-        for key in before.keys() | after.keys()
-        if key not in before or key not in after or before[key] != after[key]
-    )
-    return sorted(str(key) for key in changed if "__warningregistry__" not in key)
+    changed = [key for key in before.keys() & after.keys() if [*map(id, before[key])] != [*map(id, after[key])]]
+    return sorted(map(str, [*changed, *(before.keys() ^ after.keys())]))
 
 
 def test_revert_puts_everything_back():
@@ -107,9 +101,14 @@ def test_under_a_wrapt_wrapper_we_come_out():
     torch.zeros = original
 
 
-@pytest.mark.parametrize(("owner", "name"), [(torch, "zeros"), (torch.Tensor, "cuda"), (torch.cuda, "synchronize")])
-def test_under_any_other_wrapper_we_go_inert(owner, name):
+def test_under_any_other_wrapper_we_go_inert():
     before = snapshot()
+    for owner, name in [(torch, "zeros"), (torch.Tensor, "cuda"), (torch.cuda, "synchronize")]:
+        wrap_on_top_and_revert(owner, name)
+    assert differences(before) == []
+
+
+def wrap_on_top_and_revert(owner, name):
     arguments, options = {"zeros": ((1,), {"device": "cuda"}), "cuda": ((torch.ones(1),), {})}.get(name, ((), {}))
     own_before = vars(owner).get(name)
     accel_shim.apply()
@@ -121,7 +120,6 @@ def test_under_any_other_wrapper_we_go_inert(owner, name):
     with pytest.raises((AssertionError, RuntimeError), match=r"CUDA|NVIDIA"):
         theirs(*arguments, **options)
     setattr(owner, name, own_before) if own_before else delattr(owner, name)
-    assert differences(before) == []
 
 
 def test_a_failure_at_any_patch_rolls_back(monkeypatch):
@@ -137,7 +135,7 @@ def test_a_failure_at_any_patch_rolls_back(monkeypatch):
     for kind in kinds:
         monkeypatch.setattr(kind, "install", failing(kind.install))
     before = snapshot()
-    for victim in applied if TYPE == "cpu" else applied[::20]:
+    for victim in applied if IN_FULL else applied[:: len(applied) // 12]:
         with pytest.raises(accel_shim.ShimError, match="ZeroDivisionError") as error:
             accel_shim.apply()
         assert f"ACCEL_SHIM_SKIP={victim}" in str(error.value)
@@ -156,7 +154,7 @@ def test_cycles_leak_nothing():
         return len(gc.get_objects())
 
     before, settled = snapshot(), cycles(3)
-    count = int(os.environ.get("UNDO_CYCLES", "30"))
+    count = 1000 if IN_FULL else 15
     assert cycles(count) - settled < count
     assert differences(before) == []
 
