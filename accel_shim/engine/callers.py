@@ -70,16 +70,20 @@ def speaking_for(namespace: dict[str, Any], file: str, line: int) -> Callable[..
 
 
 def call_site() -> FrameType:
-    """The frame to show the user: the nearest outside the shim, the framework and Python's own library."""
+    """The frame to show the user: the nearest of the application's, else of a library's. Never Python's own."""
     nearest = caller()
+    library = None
     frame: FrameType | None = nearest
     while frame is not None:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        is_ours = frame.f_code.co_filename.startswith(OWN_FOLDERS) or frame.f_globals.get("__package__") in _ENTRIES
-        if not (is_ours or package in sys.stdlib_module_names or role_of(frame.f_globals) is Role.FRAMEWORK):
-            return frame
+        is_ours = is_own(frame.f_code) or frame.f_globals.get("__package__") in _ENTRIES
+        if not (is_ours or package in sys.stdlib_module_names):
+            found = role_of(frame.f_globals)
+            if found is Role.APPLICATION:
+                return frame
+            library = library or (frame if found is Role.LIBRARY else None)
         frame = frame.f_back
-    return nearest
+    return library or nearest
 
 
 _ENTRIES = ("accel_shim", "accel_shim.startup")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
@@ -30,9 +31,26 @@ class Wrap:
         def call(*args: Any, **kwargs: Any) -> Any:
             if not switch.active() or (serves and callers.role() < serves):
                 return original(*args, **kwargs)
-            return wrapper(original, *args, **kwargs)
+            try:
+                return wrapper(original, *args, **kwargs)
+            except TypeError:
+                if _fits(original, args, kwargs):
+                    raise
+            return original(*args, **kwargs)  # which refuses these arguments in its own words
 
         return call
+
+
+def _fits(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    try:
+        signature = inspect.signature(layers.unpatched(function), follow_wrapped=False)
+    except (TypeError, ValueError):  # written in C
+        return True
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 _SLOT = "_accel_shim_call"
+_FOR_INSPECT = ("__wrapped__", "__signature__")  # where it finds the source and the parameters
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -31,14 +32,15 @@ class Swap:
 
     def __init__(self, function: FunctionType, build: Callable[[Any], Callable[..., Any]]) -> None:
         self._function = function
-        self._before = function.__code__, function.__kwdefaults__, vars(function).get("__wrapped__")
-        self._original = _copy(function)
-        call = build(self._original)
-        self._code = _forwarder(function.__code__.co_freevars).replace(co_name=function.__code__.co_name)
+        self._before = function.__code__, function.__kwdefaults__
+        self._attributes = {name: vars(function)[name] for name in _FOR_INSPECT if name in vars(function)}
+        original = _copy(function)
+        call = build(original)
+        self._code = _forwarder_for(function.__code__)
         # In this order, a call from another thread finds the defaults that its code needs.
         function.__kwdefaults__ = {**(function.__kwdefaults__ or {}), _SLOT: call}
         function.__code__ = self._code
-        vars(function)["__wrapped__"] = self._original  # where inspect finds the signature and the source
+        vars(function).update(__wrapped__=original, __signature__=_Signature.of(original))
 
     def is_run_by(self, function: object) -> bool:
         return getattr(function, "__code__", None) is self._code
@@ -47,11 +49,25 @@ class Swap:
         if not self.is_run_by(self._function):
             return  # someone swapped after us and holds our forwarder, which now passes straight through
         function = self._function
-        function.__code__, function.__kwdefaults__, wrapped = self._before
-        if wrapped is None:
-            vars(function).pop("__wrapped__", None)
-        else:
-            vars(function)["__wrapped__"] = wrapped
+        function.__code__, function.__kwdefaults__ = self._before
+        for name in _FOR_INSPECT:
+            vars(function).pop(name, None)
+        vars(function).update(self._attributes)
+
+
+class _Signature(inspect.Signature):
+    """For getfullargspec, which does not follow `__wrapped__`. Worked out when it is read, to keep apply() quick."""
+
+    _function: FunctionType
+
+    @classmethod
+    def of(cls, function: FunctionType) -> _Signature:
+        signature = cls.__new__(cls)
+        signature._function = function
+        return signature
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(inspect.signature(object.__getattribute__(self, "_function")), name)
 
 
 def _copy(function: FunctionType) -> FunctionType:
@@ -61,6 +77,13 @@ def _copy(function: FunctionType) -> FunctionType:
     del vars(twin)["__wrapped__"]
     vars(twin).update(vars(function))
     return twin
+
+
+def _forwarder_for(code: CodeType) -> CodeType:
+    forwarder = _forwarder(code.co_freevars)
+    # Programs test for a parameter with `"weights_only" in torch.load.__code__.co_varnames`.
+    names = tuple(dict.fromkeys(forwarder.co_varnames + code.co_varnames))
+    return forwarder.replace(co_name=code.co_name, co_varnames=names, co_nlocals=len(names))
 
 
 @cache

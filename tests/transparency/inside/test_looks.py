@@ -1,0 +1,99 @@
+"""Every patched callable looks like the one that it replaced. The shim is off when this process starts."""
+
+import copy
+import inspect
+import pickle
+import pkgutil
+import sys
+from unittest import mock
+
+import pytest
+import torch
+import torch.distributed
+import torch.nn.parallel
+
+import accel_shim
+from accel_shim import patches
+from accel_shim.engine import layers
+
+
+def find(target):
+    try:
+        return pkgutil.resolve_name(target)
+    except (AttributeError, ImportError):
+        return None
+
+
+def attempt(function, *args):
+    try:
+        return function(*args)
+    except Exception as error:
+        return type(error)
+
+
+def round_trip(value):
+    return pickle.loads(pickle.dumps(value))
+
+
+def names(value):
+    # A class's stand-in gives the module where it is put, which is where pickle looks for it.
+    module = () if inspect.isclass(value) else ("__module__",)
+    return [getattr(value, name, None) for name in ("__name__", "__qualname__", "__doc__", *module)]
+
+
+def kind(value):
+    tests = (inspect.isbuiltin, inspect.isfunction, inspect.isclass, inspect.ismethoddescriptor, inspect.isroutine)
+    return [test(value) for test in tests]
+
+
+def binds(value):
+    holder = type("Holder", (torch.Tensor,), {"value": value})()
+    return getattr(holder.value, "__self__", None) is holder
+
+
+LOOKS = {
+    "names": names,
+    "kind": kind,
+    "repr": repr,
+    "hash": hash,
+    "binds": binds,
+    "signature": lambda value: str(inspect.signature(value)),
+    "source": inspect.getsource,
+    "argspec": lambda value: str(inspect.getfullargspec(value)),
+    "pickle": lambda value: round_trip(value) == value,
+    "copy": lambda value: copy.copy(value) is value and copy.deepcopy(value) is value,
+    "overridable": lambda value: torch.overrides.resolve_name(value),
+    "autospec": lambda value: inspect.isroutine(value) and list(inspect.signature(mock.create_autospec(value)).parameters),
+}
+TARGETS = {p.target for group in patches.catalogue().values() for p in group if p.change and p.module in sys.modules}
+
+
+@pytest.fixture(scope="module")
+def before():
+    """The originals and how they looked. From here on the shim is applied."""
+    originals = {target: value for target in TARGETS if callable(value := find(target))}
+    looks = {t: {name: attempt(look, value) for name, look in LOOKS.items()} for t, value in originals.items()}
+    with accel_shim.apply():
+        torch.ones(1).cuda()
+        patched = {target: value for target, value in originals.items() if layers.top(find(target))}
+        assert len(patched) > 150
+        yield {target: (value, looks[target]) for target, value in patched.items()}
+
+
+@pytest.mark.parametrize("look", LOOKS)
+def test_looks_as_before(look, before):
+    now = {target: attempt(LOOKS[look], find(target)) for target in before}
+    changed = {target: (looks[look], now[target]) for target, (_, looks) in before.items() if now[target] != looks[look]}
+    assert not changed, "\n".join(f"{k} {v!s:.230}" for k, v in changed.items())
+
+
+def test_equals_the_original_and_nothing_else(before):
+    table = {original: original for original, _ in before.values()}
+    for target, (original, _) in before.items():
+        patched = find(target)
+        assert patched == original and original == patched and not patched != original  # noqa: SIM202
+        assert table[patched] is original and patched != torch.sin
+
+
+def test_parameter_names_are_in_the_code(before):
+    assert "device_type" in torch.autocast.__init__.__code__.co_varnames
