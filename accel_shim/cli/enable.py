@@ -11,6 +11,8 @@ from ..errors import ShimError
 from ..startup import TOGGLE, enabling
 from .arguments import add_command
 
+_BORROWED = (TOGGLE, "PYTHONPATH")  # the environment must do without them
+
 
 def declare(commands: Any) -> None:
     add_command(
@@ -57,6 +59,3 @@ def disable(options: argparse.Namespace) -> int:
     if enabling.starts_armed(os.environ):
         print(f"The shim is still on here, through {TOGGLE}, a sitecustomize.py or the base environment.")
     return 0
-
-
-_BORROWED = (TOGGLE, "PYTHONPATH")  # the environment must do without them

@@ -39,12 +39,15 @@ def examine(conformance: bool) -> Diagnosis:
         return diagnosis
     while _ask_child(diagnosis, conformance):
         pass
+    troubled = {check.name for check in diagnosis.problems} & {"settings", "target"}  # each is one thing, well or not
+    diagnosis.checks = [check for check in diagnosis.checks if check.status == PROBLEM or check.name not in troubled]
     return diagnosis
 
 
 def _ask_child(diagnosis: Diagnosis, conformance: bool) -> bool:
     """Run the steps that have not been run. True if one of the idioms killed the child, and the rest can still run."""
     done = [check.name for check in diagnosis.checks if check.section != SETUP]
+    known = {check.name for check in diagnosis.checks if done}  # a second child sets up all over again
     request = [[*sys.path, str(Path(__file__).parents[2])], conformance, done, SECONDS_PER_STEP]
     variables = {name: value for name, value in os.environ.items() if name != "ACCEL_SHIM_REPORT"}
     # Files, not pipes, which a hung worker of the child would keep open.
@@ -61,7 +64,7 @@ def _ask_child(diagnosis: Diagnosis, conformance: bool) -> bool:
             running = Check(**message["check"])
         elif message["doctor"] == "end":
             running = None
-        elif message["doctor"] == "check" and (not done or message["check"]["section"] != SETUP):
+        elif message["doctor"] == "check" and message["check"]["name"] not in known:
             diagnosis.checks.append(Check(**message["check"]))
         elif message["doctor"] == "status":
             diagnosis.target, diagnosis.patches = message["target"], [PatchStatus(**p) for p in message["patches"]]

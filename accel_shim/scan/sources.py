@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 import codecs
 import io
+import symtable
+import sys
 import tokenize
 import warnings
 from contextlib import suppress
@@ -59,6 +61,8 @@ def parse(code: str) -> ast.Module:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of invalid escapes, which are not our business
+            if sys.version_info < (3, 11) and len(code) > 10_000:
+                symtable.symtable(code, "<scan>", "exec")  # raises for a depth at which this Python's ast crashes
             return ast.parse(code)
     except (RecursionError, MemoryError):
         raise Unreadable(TOO_DEEP) from None
