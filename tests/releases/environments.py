@@ -9,6 +9,7 @@ class Environment(NamedTuple):
     bare_packages: tuple = ()  # installed without their dependencies
 
 
+HOOKS = ("huggingface/test_hooks.py", "huggingface/test_ranks.py")
 ENVIRONMENTS = {
     # ms-swift asks for forty packages. These are the ones that its model code imports.
     "swift": Environment(
@@ -25,5 +26,20 @@ ENVIRONMENTS = {
         bare_packages=("ms-swift==4.5.3",),
     ),
     "cpu-key": Environment(("transformers==5.0.0rc1", "accelerate==1.12.0"), ("releases/test_cpu_key.py",)),
+    "transformers-4.46": Environment(("transformers==4.46.3", "accelerate==1.0.1"), HOOKS),
+    "transformers-4.46-new-accelerate": Environment(("transformers==4.46.3", "accelerate"), HOOKS),
+    "transformers-4.57": Environment(("transformers==4.57.6", "accelerate==1.7.0"), HOOKS),
+    "transformers-5.0rc1": Environment(("transformers==5.0.0rc1", "accelerate==1.12.0"), HOOKS),
+    "transformers-newest-old-accelerate": Environment(("transformers", "accelerate==1.1.0"), HOOKS),
+    "transformers-newest": Environment(("transformers", "accelerate"), (*HOOKS, "releases/test_distilgpt2.py")),
+    # PyPI's torchvision is built for CUDA, and would bring a torch of its own.
+    "libraries": Environment(
+        ("peft", "diffusers", "sentence-transformers", "lightning", "pillow"),
+        ("releases/test_libraries.py",),
+        bare_packages=("timm", "torchvision==0.28.*"),
+    ),
 }
-GROUPS = {"repro": ["swift", "cpu-key"]}
+GROUPS = {
+    "repro": ["swift", "cpu-key"],
+    "hooks": [name for name in ENVIRONMENTS if name.startswith("transformers-")],
+}

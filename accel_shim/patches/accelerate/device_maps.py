@@ -21,7 +21,10 @@ from .hooks import UNIFIED, converting
 
 def translate_entry(device: Any) -> Any:
     """A device, in the spelling that it came in. An integer stays: to accelerate it is a card of any vendor."""
-    is_cuda, card = parse(device)
+    try:
+        is_cuda, card = parse(device)
+    except RuntimeError:  # malformed, and for the library to refuse in its own words
+        return device
     if not is_cuda:
         return device
     placed = place(card_of(None) if card is None else card)

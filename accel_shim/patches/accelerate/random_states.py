@@ -6,49 +6,57 @@ They pass over a GPU's state on any other vendor, and save none for a vendor tha
 from __future__ import annotations
 
 import inspect
+import pickle
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from ... import targets
+from ...engine import notices
 from ...engine.changes import Wrap
 from ...engine.patch import Patch
 from ..declare import ROUTED, Function, on_accelerator
 
 
 def _read(file: Path) -> dict[str, Any]:
-    """The file also holds NumPy's state, which a safe load must be told about."""
+    """What the file holds, or nothing if the library has had to do without it too."""
     import numpy as np
 
-    rebuild_array = np.empty(0).__reduce__()[0]
-    with torch.serialization.safe_globals([rebuild_array, np.ndarray, np.dtype, type(np.dtype(np.uint32))]):
-        return torch.load(file, map_location="cpu", weights_only=True)
+    # NumPy's state lies beside torch's. The block forgets its names at the end, so it gets only those that are new.
+    needed = {np.empty(0).__reduce__()[0], np.ndarray, np.dtype, type(np.dtype(np.uint32))}
+    with torch.serialization.safe_globals(list(needed.difference(torch.serialization.get_safe_globals()))):
+        try:
+            return torch.load(file, map_location="cpu", weights_only=True)
+        except (OSError, EOFError, RuntimeError, pickle.UnpicklingError):
+            return {}
 
 
 def complete(file: Path, key: str) -> None:
     """Add the current card's state to a file that has none. `key` has braces where the vendor's name goes."""
     target = targets.current()
-    if not file.is_file() or not target.is_visible() or not target.has("get_rng_state"):
-        return
     states, own = _read(file), key.format(target.type)
-    if own not in states:
+    if states and own not in states and target.is_visible() and target.has("get_rng_state"):
         torch.save(states | {own: target.rng_state(target.current())}, file)
 
 
 def restore(file: Path, key: str) -> None:
-    """Restore the target's own states if the file has them, else a GPU's, which warns."""
+    """Restore the target's own states if the file has them, else what can be of a GPU's."""
     target = targets.current()
-    if not file.is_file() or not target.is_visible():
+    if not target.is_visible():
         return
     states = _read(file)
-    found = states.get(key.format(target.type)) if target.type != "cpu" else None
-    if found is None:
-        found = states.get(key.format("cuda"))
-    if isinstance(found, torch.Tensor):
-        torch.cuda.set_rng_state(found)
-    elif found:
-        torch.cuda.set_rng_state_all(found[: target.count()])
+    own = None if target.type == "cpu" else states.get(key.format(target.type))
+    found = states.get(key.format("cuda"), []) if own is None else own
+    by_card = {target.current(): found} if isinstance(found, torch.Tensor) else dict(enumerate(found[: target.count()]))
+    for card, state in by_card.items():
+        # A state of another size is seen to be foreign, and warns, when it is set.
+        if own is None and state.numel() == target.rng_state(card).numel():
+            notices.warn(
+                f"This random state comes from another kind of device. {target.type} takes it, so the run goes on "
+                "repeatably, but with other random numbers."
+            )
+        torch.cuda.set_rng_state(state, card)
 
 
 def _file(function: Function, folder_name: str, args: Any, kwargs: Any) -> Path:

@@ -1,0 +1,24 @@
+"""A real model, sharded over two cards and the host. This downloads distilbert/distilgpt2 (350 MB)."""
+
+from support.processes import python
+
+SCRIPT = """
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    name = "distilbert/distilgpt2"
+    model = AutoModelForCausalLM.from_pretrained(name, **{options})
+    prompt = AutoTokenizer.from_pretrained(name)("The best way to learn a language is", return_tensors="pt")
+    print(sorted(map(str, set(getattr(model, "hf_device_map", {{}}).values()))))
+    print(sorted({{str(weight.device) for weight in model.parameters()}}))
+    print(model.generate(**prompt.to("{device}"), max_new_tokens=24, do_sample=False)[0].tolist())
+"""
+
+
+def test_sharded_model_generates_the_tokens_of_the_cpu():
+    expected = python(SCRIPT.format(options={}, device="cpu"), ACCEL_SHIM=0).stdout.splitlines()[-1]
+    options = {"device_map": "auto", "max_memory": {0: "330MiB", 1: "60MiB", "cpu": "2GiB"}}
+    places, weights, tokens = python(SCRIPT.format(options=options, device="cuda"), machine="npu").stdout.splitlines()
+    assert places == "['0', '1', 'cpu']"
+    assert weights == "['meta', 'npu:0', 'npu:1']"
+    assert tokens == expected
