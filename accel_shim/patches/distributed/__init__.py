@@ -1,5 +1,9 @@
 """torch.distributed. The scale is torch's and its launchers': these patches select, translate and fill gloo's gaps."""
 
-from . import ddp, groups, names
+from . import ddp, groups, names, options, routing, shard_rng, sharding, sync_batch_norm, work
 
-PATCHES = [*names.PATCHES, *groups.PATCHES, *ddp.PATCHES]
+PATCHES = [
+    patch
+    for part in (names, groups, options, routing, work, ddp, sync_batch_norm, sharding, shard_rng)
+    for patch in part.PATCHES
+]

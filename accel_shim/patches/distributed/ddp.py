@@ -12,6 +12,7 @@ from ...engine.changes import Wrap
 from ...engine.patch import Patch
 from ...targets.translation import card_of, is_on_target, parse, place
 from ..declare import ROUTED, Function
+from . import endings
 from .calls import Call, cuda_was_named
 
 
@@ -27,6 +28,8 @@ def _init(original: Function, self: Any, /, *args: Any, **kwargs: Any) -> None:
     if call["output_device"] is not None:
         call["output_device"] = _index(call["output_device"])
     original(self, *call.args, **call.kwargs)
+    if hasattr(self, "reducer"):
+        endings.outlive(self.process_group, self.reducer)
     if not target.has("Stream"):
         self.use_side_stream_for_tensor_copies = False
 

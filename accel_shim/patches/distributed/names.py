@@ -14,8 +14,9 @@ from ...engine.changes import Replace, Wrap
 from ...engine.patch import Patch
 from ...targets.translation import place
 from ..declare import EMULATED, Function
+from .calls import cuda_was_named
 
-NCCL, GLOO = "nccl", "gloo"
+NCCL, GLOO, UNDEFINED = "nccl", "gloo", "undefined"
 
 on_cuda: WeakKeyDictionary[Any, str] = WeakKeyDictionary()  # a translated group -> the backend that it was asked for
 
@@ -85,6 +86,10 @@ def _translate_list(spelling: str) -> str:
 
 def _get_backend(original: Function, /, group: Any = None) -> str:
     real = original(group)
+    if real == UNDEFINED:  # torch's word for "whichever is the default"
+        if not cuda_was_named():
+            return real
+        real = targets.presumed().collective_backend
     name = on_cuda.get(group or dist.group.WORLD) or _own_as_nccl(real)
     if name == real:
         return real

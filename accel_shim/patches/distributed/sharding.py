@@ -1,0 +1,135 @@
+"""Device meshes, and the sharded wrappers that stand on them."""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+
+from ... import targets
+from ...engine.changes import Wrap
+from ...engine.patch import Patch
+from ...targets.translation import card_of, parse, place, translate_type
+from ...targets.vendors import Vendor
+from ..declare import EMULATED, ROUTED, Function, on_accelerator, on_host
+from .calls import Call, allow_host, cuda_was_named
+
+
+def _mesh(original: Function, /, *args: Any, **kwargs: Any) -> None:
+    call = Call("self device_type", args, kwargs)
+    if call["device_type"] == "cuda":
+        place(None)
+        call["device_type"] = translate_type("cuda")
+    call.to(original)
+
+
+def _fsdp(original: Function, /, *args: Any, **kwargs: Any) -> None:
+    order = (
+        "self module process_group sharding_strategy cpu_offload auto_wrap_policy backward_prefetch mixed_precision "
+        "ignored_modules param_init_fn device_id"
+    )
+    call = Call(order, args, kwargs)
+    device = call["device_id"]
+    # Unless it is given the CPU by name, FSDP refuses it.
+    if parse(device)[0] or (device is None and targets.presumed().type == "cpu" and cuda_was_named()):
+        call["device_id"] = place(card_of(device))
+    call.to(original)
+
+
+class _WithOneStream:
+    """The module of a device that has no streams: all its work is on the one that torch.accelerator knows."""
+
+    Event = torch.Event
+
+    def __init__(self, module: Any) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._module, name)
+
+    def current_stream(self, *args: Any, **kwargs: Any) -> torch.Stream:
+        return torch.accelerator.current_stream()
+
+    Stream = current_stream
+
+    def stream(self, stream: Any) -> nullcontext[None]:
+        return nullcontext()
+
+    def current_device(self) -> int:
+        return targets.current().current()
+
+    def set_device(self, card: Any) -> None:
+        targets.current().select(card_of(card))
+
+    def is_initialized(self) -> bool:
+        return True
+
+
+def _device_module(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    module = original(*args, **kwargs)
+    return _WithOneStream(module) if cuda_was_named() and module is targets.presumed().module else module
+
+
+def _fsdp_device_module(original: Function, cls: Any, /, device: torch.device) -> Any:
+    target = targets.presumed()
+    if cuda_was_named() and device.type == target.type:
+        return cls(device, _WithOneStream(target.module))
+    return original(cls, device)
+
+
+def _checkpoint_writer(original: Function, self: Any, /, *args: Any, **kwargs: Any) -> None:
+    original(self, *args, **kwargs)
+    if cuda_was_named():
+        self.per_thread_copy_ahead = 0  # copying ahead takes a stream
+
+
+def _lacks_streams(vendor: Vendor) -> bool:
+    return on_accelerator(vendor) and not vendor.has("Stream")
+
+
+_ONE_STREAM = "a device without streams does its work in order"
+PATCHES = [
+    Patch(
+        "torch.distributed.device_mesh:DeviceMesh.__init__",
+        Wrap(_mesh),
+        ROUTED,
+        'a "cuda" mesh lies on the target',
+        "init_device_mesh(accel_shim.device().type, shape)",
+    ),
+    Patch(
+        "torch.distributed.fsdp:FullyShardedDataParallel.__init__",
+        Wrap(_fsdp),
+        ROUTED,
+        "device_id names the target's card",
+        "device_id=accel_shim.device()",
+    ),
+    Patch(
+        "torch.distributed.fsdp._init_utils:_check_module_states_for_sync_module_states",
+        Wrap(allow_host),
+        EMULATED,
+        "FSDP's sync_module_states accepts the CPU",
+        only_on=on_host,
+    ),
+    Patch(
+        "torch.distributed.device_mesh:_get_device_handle",
+        Wrap(_device_module),
+        EMULATED,
+        _ONE_STREAM,
+        only_on=_lacks_streams,
+    ),
+    Patch(
+        "torch.distributed.fsdp._common_utils:_FSDPDeviceHandle.from_device",
+        Wrap(_fsdp_device_module),
+        EMULATED,
+        _ONE_STREAM,
+        only_on=_lacks_streams,
+    ),
+    Patch(
+        "torch.distributed.checkpoint.filesystem:_FileSystemWriter.__init__",
+        Wrap(_checkpoint_writer),
+        EMULATED,
+        _ONE_STREAM,
+        only_on=_lacks_streams,
+    ),
+]
