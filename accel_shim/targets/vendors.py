@@ -26,7 +26,6 @@ class Vendor:
     counting_is_fork_safe: bool = False
     float64: bool | None = None  # None: ask the card
     pins_memory: bool = True
-    collectives_average: bool = True
     graph_class: str | None = None
     marker_module: str | None = None  # its nvtx
     profiler_activity: str = "PrivateUse1"

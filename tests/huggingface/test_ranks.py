@@ -1,7 +1,7 @@
 """Trainer under torchrun. On a vendor that accelerate does not know, each rank would otherwise train alone."""
 
 import pytest
-from releases.two_ranks import torchrun
+from support.launchers import torchrun
 from support.processes import TESTS
 
 

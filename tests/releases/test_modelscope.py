@@ -1,9 +1,10 @@
 """modelscope's distributed helpers, which hard-code torch.cuda, "cuda" and "nccl"."""
 
 import pytest
-from releases.two_ranks import torchrun
+from support.launchers import torchrun
+from support.processes import TESTS
 
-SCRIPT = "modelscope_collectives.py"
+SCRIPT = TESTS / "releases" / "scripts" / "modelscope_collectives.py"
 
 
 @pytest.mark.parametrize("machine", ["cpu", "npu"])

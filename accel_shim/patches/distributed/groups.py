@@ -85,7 +85,7 @@ def _note(group: Any, asked: str | None) -> None:
 
 
 def _mend_default_backends() -> None:
-    """Given no backend, torch records gloo as the group's default although it has made a plugin's. DDP trips on that."""
+    """Given no backend, torch makes a plugin's but records gloo as the group's default. DDP trips on that."""
     own = targets.presumed().collective_backend
     for group in list(names.on_cuda):
         if own != GLOO and routing.gloo_of(group) is None:

@@ -93,5 +93,5 @@ def test_extra_files_and_a_host_archive():
 
 @pytest.mark.parametrize("keep", [0, 10, 500])
 def test_a_broken_archive_gets_torchs_error(keep):
-    with pytest.raises(RuntimeError, match="PytorchStreamReader|reader failed|read file"):
+    with pytest.raises(RuntimeError, match=r"PytorchStreamReader|reader failed|read file"):
         torch.jit.load(io.BytesIO(renamed(torch.jit.script(Model()), "cuda:0").read(keep)))

@@ -99,7 +99,11 @@ def test_a_factory_kept_in_a_model():
 
     model = Model()
     assert model.make(2).tolist() == [1, 1]
-    kept = {"partial": partial(torch.ones, 2), "bound": torch.zeros(2).to, "generator": torch.Generator().manual_seed(3)}
+    kept = {
+        "partial": partial(torch.ones, 2),
+        "bound": torch.zeros(2).to,
+        "generator": torch.Generator().manual_seed(3),
+    }
     for twin in (copy.deepcopy(kept), pickle.loads(pickle.dumps(kept))):
         assert twin["partial"]().tolist() == [1, 1]
         assert twin["bound"](torch.half).dtype is torch.half

@@ -63,7 +63,9 @@ LOOKS = {
     "pickle": lambda value: round_trip(value) == value,
     "copy": lambda value: copy.copy(value) is value and copy.deepcopy(value) is value,
     "overridable": lambda value: torch.overrides.resolve_name(value),
-    "autospec": lambda value: inspect.isroutine(value) and list(inspect.signature(mock.create_autospec(value)).parameters),
+    "autospec": lambda value: (
+        inspect.isroutine(value) and list(inspect.signature(mock.create_autospec(value)).parameters)
+    ),
 }
 TARGETS = {p.target for group in patches.catalogue().values() for p in group if p.change and p.module in sys.modules}
 
@@ -83,7 +85,9 @@ def before():
 @pytest.mark.parametrize("look", LOOKS)
 def test_looks_as_before(look, before):
     now = {target: attempt(LOOKS[look], find(target)) for target in before}
-    changed = {target: (looks[look], now[target]) for target, (_, looks) in before.items() if now[target] != looks[look]}
+    changed = {
+        target: (looks[look], now[target]) for target, (_, looks) in before.items() if now[target] != looks[look]
+    }
     assert not changed, "\n".join(f"{k} {v!s:.230}" for k, v in changed.items())
 
 
