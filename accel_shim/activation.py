@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import site
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -108,11 +110,24 @@ def _start(wanted: Settings, all_or_nothing: bool) -> None:
 
 def _open_session(all_or_nothing: bool = False) -> None:
     global session
-    from .session import Session
+    with _collector_paused():
+        from .session import Session
 
-    with switch.lock:
-        if applied is not None and session is None:
-            session = Session(applied, all_or_nothing)
+        with switch.lock:
+            if applied is not None and session is None:
+                session = Session(applied, all_or_nothing)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Our allocations would set off a full collection of all that torch has just made, which doubles the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _export(wanted: Settings) -> None:

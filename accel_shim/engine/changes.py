@@ -1,4 +1,7 @@
-"""The kinds of change that a patch can declare. None of them needs undo code of its own."""
+"""The kinds of change that a patch can declare. None of them needs undo code of its own.
+
+Each method that `dataclass` writes is compiled during apply(), so these ask for `__init__` alone.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from .patch import Installed, Patch
 Function = Callable[..., Any]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Wrap:
     """Call `wrapper(original, *args, **kwargs)` in a callable's place, for callers of role `serves` and above."""
 
@@ -53,7 +56,7 @@ def _fits(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     return True
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Replace:
     """Call `function(*args, **kwargs)` in a callable's place. The framework's own callers keep the original."""
 
@@ -68,7 +71,7 @@ class Replace:
         return self.function(*args, **kwargs)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class WrapHot:
     """Call `build(original)` in a callable's place, with no guard in between: it must ask `switch` itself."""
 
@@ -78,7 +81,6 @@ class WrapHot:
         return writer.wrap(patch, lambda original: layers.label(self.build(original), patch, original))
 
 
-@dataclass(frozen=True)
 class WrapClass(Wrap):
     """Wrap the call of a class written in C, which stays the class of its instances."""
 
@@ -90,7 +92,7 @@ class WrapClass(Wrap):
         return writer.replace_everywhere(patch, build)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class StandIn:
     """Have a class make instances of, test for, and be subclassed as the class that `backing()` returns."""
 
@@ -112,7 +114,7 @@ class StandIn:
         return self.backing() if switch.active() and callers.role() >= Role.LIBRARY else None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Assign:
     """Set the attribute to `build(original)`: for properties and plain values."""
 
@@ -122,7 +124,7 @@ class Assign:
         return writer.assign(patch, self.build)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Effect:
     """Stay inside `context()` while the patch is applied: for a change that is not an attribute."""
 

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import proxies, report, swap
 from .callers import Role
 from .patch import Patch
 
 
-@dataclass(frozen=True)
-class Layer:
+class Layer(NamedTuple):
     patch: Patch
     original: Any  # which may have a layer of its own
     call: Callable[..., Any]  # what runs in its place

@@ -11,6 +11,7 @@ lock = threading.RLock()  # held while patches are applied or undone
 if hasattr(os, "register_at_fork"):  # a child must not inherit a lock that another thread holds
     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
 _suspended = ContextVar("accel_shim_suspended", default=False)
+is_suspended = _suspended.get  # for the hot paths, which cannot afford a Python call
 
 
 def active() -> bool:

@@ -13,6 +13,7 @@ from ..targets.vendors import Vendor
 
 ROUTED, EMULATED, IGNORED, UNSUPPORTED = Fidelity
 Function = Callable[..., Any]
+OMITTED: Any = object()  # an argument that the caller did not give
 Grade = Fidelity | Callable[[Vendor], Fidelity]
 
 

@@ -14,7 +14,8 @@ from . import detection, visibility
 from .target import Target
 
 settings = Settings()
-placements: dict[object, object] = {}  # translated devices, for the hot paths; only ever cleared, never replaced
+# Each device that has been seen, and what it becomes: None if it stays. The hot paths hold this very dict.
+placements: dict[object, object] = {}
 on_first_use: list[Callable[[], None]] = []  # called when something is first placed on a card
 
 _presumed: Target | None = None

@@ -10,35 +10,26 @@ from ..engine import report, switch
 from . import current, on_first_use, placements, presumed
 from .target import Target
 
-# Devices that are known to need no translation, so that the hot paths can pass them on after one look-up.
-_plain: set[object] = {None}
 _MOST_REMEMBERED = 1000
-
-
-def is_plain(device: Any) -> bool:
-    try:
-        return device in _plain
-    except TypeError:  # unhashable, and for torch to refuse
-        return False
 
 
 def translate(device: Any) -> Any:
     """The target's device for "cuda", "cuda:1", a CUDA torch.device or a bare integer."""
     if not switch.active():
         return device
-    cacheable = type(device) in (str, torch.device, int)
-    if cacheable and device in placements:
-        return placements[device]
+    # An integer is not its own key, or the hot paths would find True and 1.0 under it.
+    key = (int, device) if type(device) is int else device if type(device) in (str, torch.device, torch.dtype) else None
+    if key in placements:
+        return placements[key] or device
     is_cuda, card = parse(device)
-    if not is_cuda:
-        if cacheable and len(_plain) < _MOST_REMEMBERED:
-            _plain.add(device)
-        return device
-    placed = place(card)
-    report.note_translation(device, placed)
-    if cacheable and report.sites is None and current().cards_are_fixed and len(placements) < _MOST_REMEMBERED:
-        placements[device] = placed
-    return placed
+    placed = place(card) if is_cuda else None
+    if is_cuda:
+        report.note_translation(device, placed)
+    if key is not None and (not is_cuda or (report.sites is None and current().cards_are_fixed)):
+        with switch.lock:  # or a revert() in another thread would leave this behind
+            if switch.on and len(placements) < _MOST_REMEMBERED:
+                placements[key] = placed
+    return placed or device
 
 
 def parse(device: Any) -> tuple[bool, int | None]:
@@ -55,7 +46,7 @@ def parse(device: Any) -> tuple[bool, int | None]:
 
 
 def _is_integer(value: Any) -> bool:
-    return (isinstance(value, int) and not isinstance(value, bool)) or (
+    return (isinstance(value, (int, torch.SymInt)) and not isinstance(value, bool)) or (
         type(value).__module__ == "numpy" and type(value).__name__.startswith(("int", "uint"))
     )
 

@@ -16,7 +16,7 @@ from ...engine import switch
 from ...engine.changes import Effect
 from ...engine.patch import Absent, Patch
 from ..declare import EMULATED, on_host
-from ..dispatcher import aten_ops
+from ..dispatcher import aten_ops, keys_after
 
 # Which ops have a rule is read from the dispatcher. It does not say which rule, so the two rarer ones are named here.
 IN_HALF = {
@@ -79,7 +79,7 @@ def _cast(value: Any, dtype: torch.dtype | None) -> Any:
 def _kernel(op: Any, rule: Callable[[list[Any]], torch.dtype | None], keys: Any, /, *args: Any, **kwargs: Any) -> Any:
     autocast = torch._C.DispatchKey.AutocastCPU
     if not torch._C.is_autocast_enabled("cuda"):
-        return op.redispatch(keys.remove(autocast), *args, **kwargs)
+        return op.redispatch(keys_after(keys, autocast), *args, **kwargs)
     with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(autocast)):
         dtype = rule([*args, *kwargs.values()])
         return op(*_cast(args, dtype), **kwargs)

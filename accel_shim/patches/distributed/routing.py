@@ -20,6 +20,7 @@ from ...engine import switch
 from ...engine.changes import Effect
 from ...engine.patch import Absent, Patch
 from ..declare import EMULATED, Function
+from ..dispatcher import keys_after
 from .averaging import average
 from .calls import once_cuda_is_named
 from .relay import Relay
@@ -88,7 +89,7 @@ def _kernel(name: str) -> Function:
             keywords = {keyword: given[name] for name, keyword in _KEYWORDS.items() if name in given}
             work = _serve(name, dist.ProcessGroup.unbox(args[at_group]), operands, keywords)
         if work is None:
-            return operator.redispatch(keys.remove(torch._C.DispatchKey.BackendSelect), *args)
+            return operator.redispatch(keys_after(keys, torch._C.DispatchKey.BackendSelect), *args)
         return (args[0], work.boxed()) if returns_results else work.boxed()
 
     return kernel

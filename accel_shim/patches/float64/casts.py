@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..declare import Function
+from ..declare import OMITTED, Function
 from .narrowing import cannot_hold_wide, is_wide, narrow, narrowing
 
 # Those of torch's operators that programs ask to compute in a wider dtype than their input's.
@@ -22,14 +22,16 @@ def _narrowed(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any,
 
 
 def _moving(original: Function) -> Function:
-    def to(self: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
+    def to(self: torch.Tensor = OMITTED, /, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(self, torch.Tensor):  # for torch to refuse
+            return original(*(() if self is OMITTED else (self, *args)), **kwargs)
         first = args[0] if args else kwargs.get("device")
         if isinstance(first, torch.Tensor):  # a dtype and a device that go together already
             return original(self, *args, **kwargs)
         asked = next((value for value in (*args[:2], kwargs.get("dtype")) if _is_dtype(value)), None)
         device = None if _is_dtype(first) else first
         if asked is None:
-            if device is not None and is_wide(self.dtype) and cannot_hold_wide(device):
+            if device is not None and cannot_hold_wide(device) and is_wide(self.dtype):
                 if len(args) > 1:  # Module.to passes None for the dtype
                     args = (device, narrow(self.dtype), *args[2:])
                 else:

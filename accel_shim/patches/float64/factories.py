@@ -24,8 +24,9 @@ def _narrowing(original: Function) -> Function:
     def factory(*args: Any, **kwargs: Any) -> Any:
         dtype = kwargs.get("dtype")
         if dtype is None:
-            source = _source(args, kwargs)
-            may_be_wide = from_data or is_wide(getattr(source, "dtype", None)) or is_wide(torch.get_default_dtype())
+            with torch._C.DisableTorchFunction():  # this look is ours, and no subclass's or mode's business
+                inherited = getattr(_source(args, kwargs), "dtype", None)
+            may_be_wide = from_data or is_wide(inherited) or is_wide(torch.get_default_dtype())
         else:
             may_be_wide = is_wide(dtype)
         if may_be_wide and cannot_hold_wide(_destination(args, kwargs, follows_default_device)):

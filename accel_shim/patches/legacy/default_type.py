@@ -9,7 +9,6 @@ from __future__ import annotations
 import pkgutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -81,7 +80,6 @@ def _following(original: Function, name: str) -> Function:
     return factory
 
 
-@dataclass(frozen=True)
 class _Follow:
     """Wraps inside the proxy that is there, so that a `partial(torch.zeros)` made earlier follows the default too."""
 

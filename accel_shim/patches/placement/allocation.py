@@ -1,7 +1,5 @@
 """Running out of memory raises CUDA's error, which programs catch in order to retry with a smaller batch."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch
@@ -17,6 +15,10 @@ def allocate(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     try:
         return function(*args, **kwargs)
     except RuntimeError as error:
-        if type(error) is RuntimeError and any(sign in str(error) for sign in _SIGNS):
-            raise torch.OutOfMemoryError(f"CUDA out of memory on the device that stands in for it. {error}") from None
+        raise_if_out_of_memory(error)
         raise
+
+
+def raise_if_out_of_memory(error: RuntimeError) -> None:
+    if type(error) is RuntimeError and any(sign in str(error) for sign in _SIGNS):
+        raise torch.OutOfMemoryError(f"CUDA out of memory on the device that stands in for it. {error}") from None

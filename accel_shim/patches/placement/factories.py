@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache
 from types import BuiltinFunctionType
 from typing import Any
 
@@ -10,10 +11,12 @@ import torch
 
 from ...engine.changes import WrapHot
 from ...engine.patch import Patch
-from ...targets.translation import is_plain, translate
-from ..declare import ROUTED, Function
+from ...engine.switch import is_suspended
+from ...targets import placements
+from ...targets.translation import translate
+from ..declare import OMITTED, ROUTED, Function
 from ..dispatcher import aten_ops
-from .allocation import allocate
+from .allocation import raise_if_out_of_memory
 from .pinning import drop_pinning
 
 # Bound by hand in torch, with no schema to find them by.
@@ -35,6 +38,7 @@ _UNDECLARED = (
 )
 
 
+@cache
 def factory_targets() -> list[str]:
     return sorted({*_UNDECLARED, *_found_in_torch()})
 
@@ -54,16 +58,29 @@ def _found_in_torch() -> Iterator[str]:
 
 
 def _placing(original: Function) -> Function:
-    def factory(*args: Any, **kwargs: Any) -> Any:
-        if not kwargs:
-            return original(*args)
-        if "pin_memory" in kwargs:
+    """A hot path: a device that has been seen before costs one look-up, and no further Python call."""
+
+    def factory(*args: Any, device: Any = OMITTED, **kwargs: Any) -> Any:
+        if kwargs and "pin_memory" in kwargs:
             drop_pinning(kwargs)
-        device = kwargs.get("device")
-        if device is None or is_plain(device):
-            return original(*args, **kwargs)
-        placed = kwargs["device"] = translate(device)
-        return original(*args, **kwargs) if placed is device else allocate(original, args, kwargs)
+        if device is OMITTED:
+            return original(*args, **kwargs) if kwargs else original(*args)
+        if device is None:
+            return original(*args, device=None, **kwargs)
+        try:
+            placed = placements[device]
+            if placed is None or is_suspended():
+                placed = device
+        except (KeyError, TypeError):
+            placed = OMITTED
+        if placed is OMITTED:  # outside the handler, whose exception would be chained to translate()'s
+            placed = translate(device)
+        try:
+            return original(*args, device=placed, **kwargs) if kwargs else original(*args, device=placed)
+        except RuntimeError as error:
+            if placed is not device:
+                raise_if_out_of_memory(error)
+            raise
 
     return factory
 

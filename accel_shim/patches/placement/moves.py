@@ -11,24 +11,44 @@ from ...engine import callers, report, switch
 from ...engine.callers import Role
 from ...engine.changes import Assign, Wrap, WrapHot
 from ...engine.patch import Patch
-from ...targets.translation import is_on_target, is_plain, parse, place, translate
-from ..declare import EMULATED, ROUTED, Function, on_accelerator
-from .allocation import allocate
+from ...engine.switch import is_suspended
+from ...targets import placements
+from ...targets.translation import is_on_target, parse, place, translate
+from ..declare import EMULATED, OMITTED, ROUTED, Function, on_accelerator
+from .allocation import allocate, raise_if_out_of_memory
 
 
 def _moving(original: Function) -> Function:
-    def to(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        device = args[0] if args else kwargs.get("device")
-        if type(device) is torch.dtype or is_plain(device):
-            return original(self, *args, **kwargs)
-        placed = translate(device)
-        if placed is device:
-            return original(self, *args, **kwargs)
-        if args:
-            return allocate(original, (self, placed, *args[1:]), kwargs)
-        return allocate(original, (self,), kwargs | {"device": placed})
+    """A hot path: `x.to(a device or dtype that has been seen before)` makes no further Python call."""
+
+    def to(self: Any = OMITTED, first: Any = OMITTED, /, *rest: Any, **kwargs: Any) -> Any:
+        if not (rest or kwargs):
+            try:
+                placed = placements[first]
+            except (KeyError, TypeError):
+                pass
+            else:
+                if placed is None or is_suspended():
+                    return original(self, first)
+                try:
+                    return original(self, placed)
+                except RuntimeError as error:
+                    raise_if_out_of_memory(error)
+                    raise
+        if first is OMITTED:
+            return _to_by_name(original, () if self is OMITTED else (self,), kwargs)
+        placed = translate(first)
+        if placed is first:
+            return original(self, first, *rest, **kwargs)
+        return allocate(original, (self, placed, *rest), kwargs)
 
     return to
+
+
+def _to_by_name(original: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    device = kwargs.get("device")
+    placed = None if device is None else translate(device)
+    return original(*args, **kwargs) if placed is device else allocate(original, args, kwargs | {"device": placed})
 
 
 def _parse_to(original: Function, /, *args: Any, **kwargs: Any) -> Any:
