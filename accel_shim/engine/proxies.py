@@ -71,6 +71,13 @@ def for_class(original: type, target: str, call: Callable[..., Any], backing: Ca
 
         __call__ = staticmethod(call)
 
+        @property
+        def __signature__(cls) -> inspect.Signature | None:
+            try:
+                return inspect.signature(original)
+            except ValueError:  # written in C
+                return None
+
         def __instancecheck__(cls, instance: object) -> bool:
             return isinstance(instance, either())
 

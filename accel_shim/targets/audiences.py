@@ -25,7 +25,7 @@ LIBRARIES = (
 
 def framework(target: Target) -> list[str]:
     """torch and the vendors' plugins, whose own calls to torch.cuda reach the original functions."""
-    plugins = [vendor.plugin.partition(".")[0] for vendor in vendors.ACCELERATORS if vendor.plugin]
+    plugins = [vendor.plugin.partition(".")[0] for vendor in vendors.accelerators() if vendor.plugin]
     # For a vendor that is not in the table, the package that registered the device module.
     module = getattr(getattr(torch, target.type, None), "__name__", "torch")
     own = module.partition(".")[0]

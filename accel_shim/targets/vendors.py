@@ -160,6 +160,11 @@ def accelerators() -> list[Vendor]:
     return [*added.values(), *(vendor for vendor in ACCELERATORS if vendor.type not in added)]
 
 
+def is_accelerator(device_type: str) -> bool:
+    """Whether a file may name this type for a card, even where no such device is registered."""
+    return device_type in ("cuda", "privateuseone", "xla", "mtia", *(vendor.type for vendor in accelerators()))
+
+
 def row(device_type: str) -> Vendor:
     """The row for a device type. One that is not in the table is served through its device module alone."""
     known = {vendor.type: vendor for vendor in (CUDA, CPU, *accelerators())}

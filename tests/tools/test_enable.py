@@ -1,10 +1,12 @@
-"""enable and disable, in a virtual environment of the test's own that holds the package and nothing else."""
+"""enable and disable, in a virtual environment of the test's own that holds only the package and wrapt."""
 
 import json
 import shutil
 import venv
+from pathlib import Path
 
 import pytest
+import wrapt
 from support.processes import PACKAGE_PARENT, run
 
 IS_ON = "import accel_shim; print(accel_shim.status().active)"
@@ -16,6 +18,7 @@ class Environment:
         self.folder = folder
         [self.packages] = folder.glob("lib/python*/site-packages")
         (self.packages / "accel_shim").symlink_to(PACKAGE_PARENT / "accel_shim")
+        (self.packages / "wrapt").symlink_to(Path(wrapt.__file__).parent)
         shutil.copy(PACKAGE_PARENT / "accel_shim/startup/accel_shim.pth", self.packages)
 
     def python(self, *arguments, **options):
@@ -63,7 +66,7 @@ def test_enable_refuses_where_it_would_have_no_effect(env):
     (env.packages / "accel_shim").unlink()
     (env.packages / "accel_shim.pth").unlink()
     done = env.command("enable", PYTHONPATH=PACKAGE_PARENT, check=False)
-    assert (done.returncode, list(env.packages.iterdir())) == (2, [])
+    assert (done.returncode, list(env.packages.glob("accel_shim*"))) == (2, [])
     assert "is not installed in" in done.stderr
 
 

@@ -18,13 +18,12 @@ from ..declare import ROUTED, Function
 from ..legacy.names import AlsoKnownAs
 
 _TAG = re.compile(r"([a-z_]+)(?::(\d+))?")
-_KNOWN = {"cuda", "xla", "mtia", *(vendor.type for vendor in vendors.ACCELERATORS)}
 
 
 def as_cuda(location: Any) -> str | None:
     """CUDA's name for the card that an accelerator's tag or device names. None for the host, or a user's own tag."""
     match = _TAG.fullmatch(str(location))
-    if not match or match[1] in ("cpu", "meta") or not (match[2] or match[1] in _KNOWN):
+    if not match or match[1] in ("cpu", "meta") or not (match[2] or vendors.is_accelerator(match[1])):
         return None
     return f"cuda:{match[2] or 0}"
 

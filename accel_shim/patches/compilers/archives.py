@@ -28,8 +28,7 @@ _DEVICE_IN_CODE = re.compile(r'(?<=torch\.device\(")\w+(?=(:\d+)?"\))')
 
 
 def _is_absent(device_type: str) -> bool:
-    known = {"cuda", "privateuseone", "xla", "mtia", *(vendor.type for vendor in vendors.ACCELERATORS)}
-    return device_type in known and device_type != targets.presumed().type
+    return vendors.is_accelerator(device_type) and device_type != targets.presumed().type
 
 
 def _new_location(location: str, map_location: torch.device | None) -> str:

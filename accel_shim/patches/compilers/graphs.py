@@ -32,7 +32,7 @@ def place(device: Device) -> Device:
         if index is None or {on_host}:
             device = torch.device("{type}")
         else:
-            device = torch.device("{type}", index)
+            device = torch.device("{type}:" + str(index))  # given apart, the index is lost in TorchScript
     return device
 
 def place_optional(device: Optional[Device]) -> Optional[Device]:

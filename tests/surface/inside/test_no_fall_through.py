@@ -52,6 +52,8 @@ def required_arguments(function):
 @pytest.mark.parametrize(("patch", "function"), list(callables()))
 def test_a_call_works_or_says_why_not(patch, function):
     target = targets.current()
+    if patch.name.startswith("torch.cuda.sparse.") and target.type != "cpu":
+        pytest.skip("the simulator has no sparse tensors")
     arguments = required_arguments(function)
     options = {"devices": [0]} if patch.name.endswith(("comm.broadcast", "comm.scatter")) else {}
     if patch.fidelity_on(target.vendor) is Fidelity.UNSUPPORTED:

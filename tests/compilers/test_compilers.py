@@ -1,0 +1,61 @@
+"""Runs inside/, and compares what the compilers make of plain code with the shim on and off."""
+
+import json
+import sys
+
+import pytest
+from support.processes import TESTS, pytest_on, python, run
+
+ON_CPU_AND_NPU = pytest.mark.parametrize("machine", ["cpu", "npu"])
+
+
+@ON_CPU_AND_NPU
+def test_cuda_code(machine):
+    pytest_on(machine, "compilers/inside")
+
+
+@ON_CPU_AND_NPU
+def test_code_that_never_names_cuda_compiles_as_before(machine):
+    command = sys.executable, TESTS / "compilers" / "plain_code.py", machine, "--transformers"
+    off, on = (json.loads(run(*command, machine=machine, ACCEL_SHIM=toggle).stdout) for toggle in (0, 1))
+    assert off["compile factories"]["graphs"]
+    assert on == off
+
+
+@ON_CPU_AND_NPU
+@pytest.mark.parametrize("before", ["pass", "import torch._dynamo", "assert compiled(torch.zeros(1)).item() == 0"])
+def test_dynamo_in_any_state_before_apply(machine, before):
+    code = f"""
+        import torch, accel_shim
+
+        def program(x):
+            return x.cuda() + torch.ones(1, device="cuda") + x.cuda().is_cuda if torch.cuda.is_available() else x * 2
+
+        def compiled(x):
+            return torch.compile(program, backend="aot_eager", fullgraph=True)(x)
+
+        {before}
+        with accel_shim.apply():
+            result = compiled(torch.zeros(1))
+            print(result.device.type, result.item())
+        print(compiled(torch.ones(1)).item())
+    """
+    output = python(code, machine=machine, ACCEL_SHIM=None).stdout
+    assert output.split() == [machine, "1.0" if machine == "cpu" else "2.0", "2.0"]
+
+
+def test_the_cache_hits_and_never_serves_another_target(tmp_path):
+    code = """
+        import torch
+        from torch._dynamo.utils import counters
+
+        result = torch.compile(lambda x: x.to("cuda") + torch.ones(2, device="cuda"), fullgraph=True)(torch.ones(2))
+        print(result.device.type, result.sum().item(), counters["aot_autograd"]["autograd_cache_hit"])
+    """
+
+    def on(machine):
+        return python(code, machine=machine, TORCHINDUCTOR_CACHE_DIR=tmp_path).stdout.split()
+
+    assert on("cpu") == ["cpu", "4.0", "0"]
+    assert on("cpu") == ["cpu", "4.0", "1"]
+    assert on("npu") == ["npu", "4.0", "0"]
