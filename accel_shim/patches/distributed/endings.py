@@ -6,15 +6,29 @@ process hangs if the group is destroyed at that moment by code that holds the GI
 
 from __future__ import annotations
 
+import atexit
+import time
 import weakref
 from typing import Any
 
+_TIME_TO_LET_GO = 0.05  # seconds; gloo cannot be asked whether its threads are idle
 _held: list[tuple[weakref.ref[Any], Any]] = []
 
 
 def outlive(group: Any, owner: object) -> None:
-    pass
+    """Keep `owner`, which C++ destroys with the GIL held, from being the group's last. Python's handle releases it."""
+    _held.append((weakref.ref(owner), group))
 
 
 def release_idle_groups() -> None:
-    pass
+    # Not in a weakref callback: the garbage collector calls those before it destroys the owner.
+    _held[:] = [(owner, group) for owner, group in _held if owner() is not None]
+
+
+def pause_at_exit() -> None:
+    atexit.unregister(_pause)
+    atexit.register(_pause)
+
+
+def _pause() -> None:
+    time.sleep(_TIME_TO_LET_GO)

@@ -21,6 +21,7 @@ from ...engine.changes import Effect
 from ...engine.patch import Absent, Patch
 from ..declare import EMULATED, Function
 from ..dispatcher import keys_after
+from . import endings
 from .averaging import average
 from .calls import once_cuda_is_named
 from .relay import Relay
@@ -65,6 +66,7 @@ def _register() -> None:
     if _libraries == []:
         library = torch.library.Library("c10d", "IMPL")
         _libraries.append(library)
+        endings.pause_at_exit()
         for name in filter(lambda name: hasattr(Relay, name), _operators()):
             # Every call passes BackendSelect, whatever its device, after autograd and subclasses have had their turn.
             library.impl(name, _kernel(name), "BackendSelect", with_keyset=True)

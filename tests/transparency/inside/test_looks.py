@@ -54,6 +54,8 @@ def binds(value):
 
 
 def argspec(value):
+    if inspect.isclass(value):  # whether this lists self or cls depends on how the class is made
+        return [name for name in inspect.getfullargspec(value).args if name not in ("self", "cls")]
     spec = inspect.getfullargspec(value)
     # A decorator's bare (*args, **kwargs) gives way to the parameters beneath it.
     return str(inspect.getfullargspec(inspect.unwrap(value)) if spec.varargs and spec.varkw else spec)
