@@ -29,6 +29,7 @@ GROUPS = (
     "distributed",
     "accelerate",
     "transformers",
+    "diffusers",
     "compilers",
     "transparency",
     EXTENSIONS,

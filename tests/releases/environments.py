@@ -7,9 +7,12 @@ class Environment(NamedTuple):
     packages: tuple
     tests: tuple  # patterns under tests/
     bare_packages: tuple = ()  # installed without their dependencies
+    variables: tuple = ()  # names and values
 
 
 HOOKS = ("huggingface/test_hooks.py", "huggingface/test_ranks.py")
+# Since torch 2.6, transformers 4.46 cannot read its own checkpoints without this, with or without the shim.
+OLD_LOAD = (("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1"),)
 ENVIRONMENTS = {
     # ms-swift asks for forty packages. These are the ones that its model code imports.
     "swift": Environment(
@@ -26,8 +29,8 @@ ENVIRONMENTS = {
         bare_packages=("ms-swift==4.5.3",),
     ),
     "cpu-key": Environment(("transformers==5.0.0rc1", "accelerate==1.12.0"), ("releases/test_cpu_key.py",)),
-    "transformers-4.46": Environment(("transformers==4.46.3", "accelerate==1.0.1"), HOOKS),
-    "transformers-4.46-new-accelerate": Environment(("transformers==4.46.3", "accelerate"), HOOKS),
+    "transformers-4.46": Environment(("transformers==4.46.3", "accelerate==1.0.1"), HOOKS, variables=OLD_LOAD),
+    "transformers-4.46-new-accelerate": Environment(("transformers==4.46.3", "accelerate"), HOOKS, variables=OLD_LOAD),
     "transformers-4.57": Environment(("transformers==4.57.6", "accelerate==1.7.0"), HOOKS),
     "transformers-5.0rc1": Environment(("transformers==5.0.0rc1", "accelerate==1.12.0"), HOOKS),
     "transformers-newest-old-accelerate": Environment(("transformers", "accelerate==1.1.0"), HOOKS),

@@ -74,7 +74,8 @@ def passes(name, borrowed, options):
         return False  # pip has said why
     files = [file for pattern in ENVIRONMENTS[name].tests for file in sorted((ROOT / "tests").glob(pattern))]
     print(f"Testing {name}", flush=True)
-    variables = os.environ | {"PATH": os.pathsep.join([str(python.parent), os.environ["PATH"]])}
+    variables = os.environ | dict(ENVIRONMENTS[name].variables)
+    variables["PATH"] = os.pathsep.join([str(python.parent), os.environ["PATH"]])
     return subprocess.run([python, "-m", "pytest", "-q", *files, *options], cwd=ROOT, env=variables).returncode == 0
 
 
