@@ -110,7 +110,10 @@ def test_infer_and_dispatch():
 
 
 def test_dispatch_by_hand(tmp_path):
-    model = accelerate.dispatch_model(tiny_model(), split("cuda:0", LAST, "disk"), "cuda", offload_dir=tmp_path)
+    model = tiny_model()
+    # accelerate knows tied weights by their old address, and takes any tensor that is put there later for them.
+    _address_kept_in_use = model.lm_head.weight.data
+    accelerate.dispatch_model(model, split("cuda:0", LAST, "disk"), "cuda", offload_dir=tmp_path)
     assert block_homes(model) == [card(0), card(LAST), META]
     assert model.lm_head.weight is model.transformer.wte.weight
     assert_computes_as_on_the_host(model)
