@@ -1,24 +1,49 @@
-# Everything runs in .venv, which the first target to need it makes. TORCH chooses the build, as in TORCH=torch==2.10.0.
+# Everything runs in .venv, which the first target to need it makes. docs/testing.md describes the targets.
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
 VENV ?= .venv
 BIN := $(VENV)/bin
+READY := $(VENV)/.ready
 
-.PHONY: test lint docs
+.PHONY: example test test-full test-repro test-hooks test-libraries test-versions test-nodes evidence bench lint docs
 
-test: $(VENV)/.ready
+example: $(READY)
+	$(BIN)/accel-shim run docs/example.py
+
+test: $(READY)
 	$(BIN)/python -m pytest -n auto
 
-lint: $(VENV)/.ready
+test-full: $(READY)
+	FULL_TESTS=1 $(BIN)/python -m pytest -n auto
+
+test-repro test-hooks test-libraries: test-%: $(READY)
+	$(BIN)/python tests/releases/run.py $*
+
+test-versions:
+	$(PYTHON) tests/releases/torches.py
+
+test-nodes: $(READY)
+	$(BIN)/python -m pytest tests/distributed/two_nodes.py
+
+evidence: $(READY)
+	$(BIN)/python -m pytest -s tests/evidence/test_*.py
+
+bench: $(READY)
+	$(BIN)/python tests/benchmarks/calls.py
+	$(BIN)/python tests/benchmarks/startup.py
+	$(BIN)/python tests/benchmarks/scan.py
+
+lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-docs: $(VENV)/.ready
+docs: $(READY)
 	PYTHONPATH=tests $(BIN)/python -m support.coverage_page
 
-$(VENV)/.ready: pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+# A torch that the system has already, such as a vendor's, is used as it is.
+$(READY): pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $$($(PYTHON) -c "import torch" 2>/dev/null && echo --system-site-packages) $(VENV)
 	$(BIN)/python -c "import torch" 2>/dev/null || $(BIN)/pip install --quiet "$(TORCH)"
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@

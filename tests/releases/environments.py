@@ -33,7 +33,7 @@ ENVIRONMENTS = {
     "transformers-4.46-new-accelerate": Environment(("transformers==4.46.3", "accelerate"), HOOKS, variables=OLD_LOAD),
     "transformers-4.57": Environment(("transformers==4.57.6", "accelerate==1.7.0"), HOOKS),
     "transformers-5.0rc1": Environment(("transformers==5.0.0rc1", "accelerate==1.12.0"), HOOKS),
-    "transformers-newest-old-accelerate": Environment(("transformers", "accelerate==1.1.0"), HOOKS),
+    "transformers-newest-old-accelerate": Environment(("transformers", "accelerate==1.3.0"), HOOKS),
     "transformers-newest": Environment(("transformers", "accelerate"), (*HOOKS, "releases/test_distilgpt2.py")),
     # PyPI's torchvision is built for CUDA, and would bring a torch of its own.
     "libraries": Environment(
