@@ -58,7 +58,7 @@ class Swap:
 class _Signature(inspect.Signature):
     """For getfullargspec, which does not follow `__wrapped__`. Worked out when it is read, to keep apply() quick."""
 
-    _function: FunctionType
+    _function: Any
 
     @classmethod
     def of(cls, function: FunctionType) -> _Signature:

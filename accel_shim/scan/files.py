@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
+from typing import Any
 
 from pathspec import GitIgnoreSpec
 
@@ -100,7 +101,7 @@ def _ignores(rules: Rules, name: str) -> bool:
 def _read_rules(file: Path, folder: str) -> Rules:
     if not is_file(file):
         return ()
-    patterns = []
+    patterns: list[Any] = []
     with suppress(OSError), file.open(encoding="utf-8-sig", errors="surrogateescape") as text:
         for line in text.read(_MOST_RULE_BYTES).split("\n"):
             with suppress(ValueError, re.error):  # git passes over a malformed line too

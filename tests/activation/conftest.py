@@ -19,7 +19,7 @@ def pip_install(*arguments, python=sys.executable):
 
 def new_environment(folder):
     """It borrows torch from this one by a plain path, which runs none of this one's start-up files."""
-    venv.create(folder)
+    venv.create(folder, symlinks=True)  # a copy of conda's Python would not find its libraries
     (packages,) = folder.glob("lib/python*/site-packages")
     shared = folder / "shared"
     shared.mkdir()

@@ -179,7 +179,9 @@ if __name__ == "__main__":
     }
     seen["script attention"] = tidy(torch.jit.script(nn.TransformerEncoderLayer(4, 2, 8)).inlined_graph)
     seen["trace"] = renumbered(torch.jit.trace(factories, x).graph)
-    seen["fx"] = tidy(torch.fx.symbolic_trace(factories).code)
+    seen["fx"] = tidy(
+        torch.fx.symbolic_trace(lambda x: x.new_ones(4).to("cpu") + torch.zeros_like(x) + torch.ones(4)).code
+    )
     seen["fast path"] = fast_path()
     if "--transformers" in sys.argv:
         seen["language model"] = language_model()

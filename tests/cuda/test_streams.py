@@ -78,3 +78,11 @@ def test_an_untimed_event_has_no_time():
 
 def test_nothing_is_being_captured():
     assert torch.cuda.is_current_stream_capturing() is False
+
+
+@pytest.mark.skipif(not hasattr(torch.cuda, "execute_on_streams"), reason="this torch has no execute_on_streams")
+def test_execute_on_streams():
+    streams = [Stream(), Stream()]
+    results = torch.cuda.execute_on_streams(streams, lambda n: (n, torch.cuda.current_stream()), [1, 2])
+    assert results == [(1, streams[0]), (2, streams[1])]
+    assert torch.cuda.current_stream() == torch.cuda.default_stream()

@@ -3,6 +3,7 @@
 Each is built once, in .venv-torch-NAME. With no name, all are run. The older ones need micromamba, for conda-forge.
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -44,7 +45,9 @@ def passes(name, options):
         print(f"The environment could not be built: {error}", file=sys.stderr)
         return False
     # -rs lists the skips, such as those for a torch on which the simulator cannot be built.
-    return subprocess.run([python, "-m", "pytest", "-q", "-rfEs", "-n", "auto", *options], cwd=ROOT).returncode == 0
+    command = [python, "-m", "pytest", "-q", "-rfEs", "-n", "auto", *options]
+    activated = {"CONDA_PREFIX": str(python.parents[1])} if name in FROM_CONDA_FORGE else {}  # its Inductor reads that
+    return subprocess.run(command, cwd=ROOT, env=os.environ | activated).returncode == 0
 
 
 def main(arguments):

@@ -46,7 +46,7 @@ def _measure(target: Target) -> Budget:
             budget[card] = free if cache_is_counted_later.get() else free + cached_bytes(target, card)
         except Exception as error:
             notices.warn(f"{target.type}:{card} is left out of max_memory, because it could not be queried: {error}")
-    is_integrated = any(target.properties(card).get("is_integrated") for card in budget)
+    is_integrated = any(target.properties(int(card)).get("is_integrated") for card in budget)
     return budget | {"cpu": 0 if is_integrated else _host_bytes()}
 
 

@@ -57,7 +57,7 @@ def _as_cuda(device: Any, target_type: str) -> Any:
 
 
 _PLACES = "CUDA's devices become the target's"
-_ARGUMENTS = {
+_ARGUMENTS: dict[str, dict[str, Function]] = {
     "big_modeling:dispatch_model": {"device_map": translate_map, "main_device": translate_entry},
     "big_modeling:cpu_offload_with_hook": {"execution_device": translate_entry},
     "hooks:AlignDevicesHook.__init__": {"execution_device": translate_entry},

@@ -24,7 +24,7 @@ def _read(file: Path) -> dict[str, Any]:
     import numpy as np
 
     # NumPy's state lies beside torch's. The block forgets its names at the end, so it gets only those that are new.
-    needed = {np.empty(0).__reduce__()[0], np.ndarray, np.dtype, type(np.dtype(np.uint32))}
+    needed: set[Any] = {np.empty(0).__reduce__()[0], np.ndarray, np.dtype, type(np.dtype(np.uint32))}
     with torch.serialization.safe_globals(list(needed.difference(torch.serialization.get_safe_globals()))):
         try:
             return torch.load(file, map_location="cpu", weights_only=True)

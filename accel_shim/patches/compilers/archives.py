@@ -46,7 +46,7 @@ def _relocated(pickled: bytes, map_location: torch.device | None) -> bytes:
     """Change each storage's location, and each torch.device that this torch could not parse. No other string."""
     ops = list(pickletools.genops(pickled))
     ends = [position for _, _, position in ops[1:]] + [len(pickled)]
-    memo: dict[int, Any] = {}
+    memo: dict[Any, Any] = {}
     values: list[tuple[int, str, Any]] = []  # the ops that are not about the memo: index, name and value
     for index, (op, argument, _) in enumerate(ops):
         if op.name.endswith("BINPUT"):
@@ -108,7 +108,7 @@ def _adapted(file: Any, map_location: torch.device | None) -> bytes | None:
 
 
 def _import(original: Function, unit: Any, source: str | bytes, map_location: Any, /, *rest: Any) -> Any:
-    adapted = _adapted(io.BytesIO(source) if isinstance(source, bytes) else Path(source), map_location)
+    adapted: Any = _adapted(io.BytesIO(source) if isinstance(source, bytes) else Path(source), map_location)
     with rewriting(unit) as made:
         if adapted is None:
             made.append(original(unit, source, map_location, *rest))

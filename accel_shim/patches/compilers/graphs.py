@@ -15,7 +15,9 @@ from ... import targets
 from ...engine import callers, switch
 from ...engine.callers import Role
 
-Graph = Node = Value = Any
+Graph = Any
+Node = Any
+Value = Any
 
 # What TorchScript makes of torch.cuda's functions. Only a CUDA build has these operators.
 OPERATORS = (
@@ -177,7 +179,7 @@ def _autocast(graph: Graph) -> None:
         torch.autocast("cpu", enabled=False),
         suppress(RuntimeError),
     ):
-        torch._C._jit_pass_autocast(graph)
+        torch._C._jit_pass_autocast(graph)  # type: ignore[attr-defined]
     for kind, snippet in _CASTS.items():
         for node in graph.findAllNodes(kind):
             _replace(graph, node, snippet)

@@ -130,7 +130,8 @@ def _gather(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     if "group_dst" in kwargs and cuda_was_named() and not call.suits(original):
         in_group = call.kwargs.pop("group_dst")
         if in_group is not None:
-            call["dst"] = dist.get_global_rank(call["group"] or dist.group.WORLD, in_group)
+            group: Any = call["group"] or dist.group.WORLD
+            call["dst"] = dist.get_global_rank(group, in_group)
     return call.to(original)
 
 

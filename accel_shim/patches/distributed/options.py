@@ -38,7 +38,7 @@ class ProcessGroupNCCL:
 
 def without_nccl(options: Any) -> Any:
     """None in place of NCCL's options, which only tune NCCL. What was set in them is reported."""
-    if not isinstance(options, (ProcessGroupNCCL.Options, _real_options())):
+    if not issubclass(type(options), (ProcessGroupNCCL.Options, _real_options())):
         return options
     dropped = ["is_high_priority_stream"] if options.is_high_priority_stream else []
     untouched = type(options)().config

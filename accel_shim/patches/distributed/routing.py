@@ -21,7 +21,7 @@ from ...engine.changes import Effect
 from ...engine.patch import Absent, Patch
 from ..declare import EMULATED, Function
 from ..dispatcher import keys_after
-from . import endings
+from . import endings, reduce_ops
 from .averaging import average
 from .calls import once_cuda_is_named
 from .relay import Relay
@@ -100,12 +100,14 @@ def _kernel(name: str) -> Function:
 def _serve(name: str, group: Any, operands: list[Any], keywords: dict[str, Any]) -> Any:
     """The collective's Work, or None where the group's own backend should have it."""
     target, relay = targets.presumed(), _relays.get(group)
+    if relay is None and target.vendor.collectives_average:
+        return None
     tensors = [leaf for leaf in tree_leaves(operands) if isinstance(leaf, torch.Tensor)]
     if not any(tensor.device.type == target.type and tensor.layout == torch.strided for tensor in tensors):
         return None
     if "op" in keywords:
-        keywords["op"] = dist.ReduceOp.RedOpType(keywords["op"].op())
-        if keywords["op"] == dist.ReduceOp.AVG and (relay or not target.vendor.collectives_average):
+        keywords["op"] = reduce_ops.kind_of(keywords["op"])
+        if keywords["op"] == dist.ReduceOp.AVG:
             return average(name, group, operands, keywords.get("root"))
     if relay is None:
         return None

@@ -84,6 +84,11 @@ def _checkpoint_writer(original: Function, self: Any, /, *args: Any, **kwargs: A
         self.per_thread_copy_ahead = 0  # copying ahead takes a stream
 
 
+def _record_on_host(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    event = original(*args, **kwargs)
+    return torch.cpu.Event() if event is None and cuda_was_named() else event
+
+
 def _lacks_streams(vendor: Vendor) -> bool:
     return on_accelerator(vendor) and not vendor.has("Stream")
 
@@ -109,6 +114,13 @@ PATCHES = [
         Wrap(allow_host),
         EMULATED,
         "FSDP's sync_module_states accepts the CPU",
+        only_on=on_host,
+    ),
+    Patch(
+        "torch.cpu:Stream.record_event",
+        Wrap(_record_on_host),
+        EMULATED,
+        "gives an event, which hybrid sharding insists on in torch 2.7",
         only_on=on_host,
     ),
     Patch(

@@ -16,7 +16,7 @@ from ..declare import EMULATED, Function
 
 def finished(results: Sequence[torch.Tensor]) -> Any:
     """A handle that is all C++, so that DDP's reducer can keep it for as long as it likes."""
-    return torch._C._distributed_c10d._create_work_from_future(_future_of(results))
+    return torch._C._distributed_c10d._create_work_from_future(_future_of(results))  # type: ignore[attr-defined]
 
 
 def transfer(

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import OrderedDict
 from contextlib import AbstractContextManager, nullcontext
 from itertools import count
-from typing import Any
+from typing import Any, NoReturn
 
 from ... import targets
 from ...engine import notices
-from ...engine.changes import StandIn
+from ...engine.callers import Role
+from ...engine.changes import StandIn, WrapClass
 from ...engine.patch import Patch
 from ...targets.translation import card_of
 from ..declare import (
@@ -72,6 +73,15 @@ def _refusing(name: str) -> Function:
     return lambda *args, **kwargs: targets.current().call(name)
 
 
+def _unsupported_class(name: str, reason: str) -> Patch:
+    """For a class that is written in C++, whose `__init__` is not ours to change."""
+
+    def refuse(original: type, /, *args: Any, **kwargs: Any) -> NoReturn:
+        raise targets.presumed().lacks(name)
+
+    return Patch(f"torch.cuda:{name}", WrapClass(refuse, Role.LIBRARY), UNSUPPORTED, reason)
+
+
 _POOLS = routed_else("MemPool", IGNORED)
 _PINNED = "the vendor's figures for pinned memory, else none"
 _RESTARTS = "restarts the vendor's figures for pinned memory"
@@ -102,5 +112,8 @@ PATCHES = [
     ),
     listed("CUDAPluggableAllocator", UNSUPPORTED, _PLUGGABLE),
     unsupported("CUDAPluggableAllocator.__init__", _PLUGGABLE),
+    listed("LocalizedAllocator", UNSUPPORTED, _PLUGGABLE),
+    unsupported("LocalizedAllocator.__init__", _PLUGGABLE),
+    *(_unsupported_class(name, "a handle on CUDA's own allocator") for name in ("HostMemPool", "MemPoolContext")),
     unsupported("change_current_allocator", _PLUGGABLE),
 ]

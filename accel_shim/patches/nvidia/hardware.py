@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import Any
 
 from ... import targets
@@ -42,17 +43,26 @@ def _tunable() -> list[Patch]:
     settings = (
         *("enable", "tuning_enable", "record_untuned_enable", "set_filename", "set_max_tuning_duration"),
         *("set_max_tuning_iterations", "set_numerical_check_tolerances", "set_rotating_buffer_size"),
-        *("write_file_on_exit",),
+        *("write_file_on_exit", "wildcard_fallback_enable", "set_cublaslt_requested_algo_count"),
     )
-    questions = ("is_enabled", "tuning_is_enabled", "record_untuned_is_enabled", "read_file", "write_file")
+    questions = (
+        *("is_enabled", "tuning_is_enabled", "record_untuned_is_enabled", "wildcard_fallback_is_enabled"),
+        *("read_file", "write_file"),
+    )
     results = (
         *("get_filename", "get_max_tuning_duration", "get_max_tuning_iterations", "get_results", "get_validators"),
-        *("get_rotating_buffer_size", "tune_gemm_in_file", "mgpu_tune_gemm_in_file"),
+        *(
+            "get_rotating_buffer_size",
+            "tune_gemm_in_file",
+            "mgpu_tune_gemm_in_file",
+            "get_cublaslt_requested_algo_count",
+        ),
     )
     reason = "tunes cuBLAS, which is not here"
     return [
         *(cuda(f"tunable.{name}", nothing, IGNORED, reason) for name in settings),
         *(cuda(f"tunable.{name}", lambda *args, **kwargs: False, IGNORED, reason) for name in questions),
+        cuda("tunable.dynamic_dims_mask", lambda *args, **kwargs: nullcontext(), IGNORED, reason),
         *(unsupported(f"tunable.{name}", reason) for name in results),
     ]
 
@@ -82,6 +92,11 @@ PATCHES = [
     listed("GreenContext", UNSUPPORTED, _GREEN),
     unsupported("GreenContext.create", _GREEN),
     unsupported("GreenContext.max_workqueue_concurrency", _GREEN),
+    listed("green_contexts.SMPartition", UNSUPPORTED, _GREEN),
+    unsupported("green_contexts.SMPartition.__init__", _GREEN),
+    unsupported("green_contexts.get_num_locality_domains", _GREEN),
+    cuda("green_contexts.is_localization_supported", lambda device_id=None: False, EMULATED, "no"),
+    cuda("gds.is_available", bool, EMULATED, "no"),
     listed("gds.GdsFile", UNSUPPORTED, _STORAGE, _LOAD),
     unsupported("gds.GdsFile.__init__", _STORAGE, _LOAD),
     unsupported("gds.gds_register_buffer", _STORAGE, _LOAD),

@@ -72,6 +72,7 @@ PATCHES = [
     cuda("nvtx.range_end", _range_end, _fidelity, _MARKS, _RECORD),
     cuda("nvtx.range", _range, _fidelity, _MARKS, _RECORD),
     cuda("nvtx.mark", _instant, _fidelity, _MARKS, _RECORD),
+    cuda("profiler.init", nothing, IGNORED, _NSIGHT),
     cuda("profiler.start", nothing, IGNORED, _NSIGHT),
     cuda("profiler.stop", nothing, IGNORED, _NSIGHT),
     cuda("profiler.profile", nullcontext, IGNORED, _NSIGHT),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from itertools import count
 from typing import Any, NoReturn
 
@@ -9,7 +10,7 @@ from ... import targets
 from ...engine.changes import StandIn
 from ...engine.patch import Fidelity, Patch
 from ...targets.vendors import Vendor
-from ..declare import EMULATED, ROUTED, UNSUPPORTED, cuda, routed_else
+from ..declare import EMULATED, IGNORED, ROUTED, UNSUPPORTED, cuda, listed, routed_else, unsupported
 
 _WAY_OUT = "Call the model directly: a graph only saves launch time, so the results are the same."
 _pool_ids = count(1)
@@ -80,6 +81,15 @@ def _fidelity(vendor: Vendor) -> Fidelity:
     return ROUTED if _has_graphs(vendor) else UNSUPPORTED
 
 
+_LABELS = "labels kernels for NVIDIA's profiler; none is recorded"
+_RECORDED_LABELS = (
+    "clear_kernel_annotations",
+    "get_kernel_annotations",
+    "get_kernel_py_stacks",
+    "dump_kernel_py_stacks",
+)
+_HOOK = "a hook that only CUDA's own graphs call"
+_MOMENTS = ("capture_start", "capture_end", "instantiate", "replay_start", "replay_end", "destroy")
 _CAPTURES = "captures with the vendor's graph class"
 PATCHES = [
     Patch("torch.cuda:CUDAGraph", StandIn(_graph_class, _new_graph), _fidelity, "the vendor's graph class", _WAY_OUT),
@@ -98,4 +108,9 @@ PATCHES = [
         routed_else("is_current_stream_capturing", EMULATED),
         "the vendor's answer, else no",
     ),
+    cuda("graph_annotations.is_available", bool, EMULATED, "no"),
+    cuda("graph_annotations.mark_kernels", lambda *args, **kwargs: nullcontext(), IGNORED, _LABELS),
+    *(listed(f"graph_annotations.{name}", IGNORED, _LABELS) for name in _RECORDED_LABELS),
+    *(unsupported(f"graphs.register_graph_{moment}_hook", _HOOK) for moment in _MOMENTS),
+    *(unsupported(name, _HOOK) for name in ("export_dot", "export_graph_data")),
 ]

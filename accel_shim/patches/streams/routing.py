@@ -102,6 +102,20 @@ def _generic(emulated: Function) -> Function:
     return construct
 
 
+def _execute_on_streams(streams: Any, fn: Function, *inputs: Any) -> list[Any]:
+    calls, caller = list(zip(streams, *inputs, strict=True)), _current_stream()
+    results = []
+    try:
+        for stream, *args in calls:
+            stream.wait_stream(caller)
+            with StreamContext(stream):
+                results.append(fn(*args))
+    finally:
+        for stream in streams:
+            caller.wait_stream(stream)
+    return results
+
+
 _STREAMS = routed_else("Stream", EMULATED)
 _CURRENT = "torch.accelerator.current_stream()"
 _ON = "runs a block on a stream"
@@ -153,4 +167,5 @@ PATCHES = [
         "accepts a CUDA device",
         "torch.Event()",
     ),
+    cuda("execute_on_streams", _execute_on_streams, _STREAMS, "runs a call on each stream"),
 ]

@@ -17,6 +17,7 @@ ARGUMENTS = {
     **dict.fromkeys(("device", "peer_device", "seed", "res", "debug_mode", "range_id"), int),
     **dict.fromkeys(("inputs", "outputs", "tensors"), lambda: [ONE()]),
     **dict.fromkeys(("obj", "tensor"), ONE),
+    "streams": list,
     "devices": lambda: [0],
     "fraction": lambda: 1.0,
     "msg": str,

@@ -202,7 +202,10 @@ def line_of(function):
     return __file__, function.__code__.co_firstlineno + 1
 
 
-@pytest.mark.parametrize("function", [from_c, from_python])
+names_its_caller = pytest.mark.skipif(torch.__version__ < "2.10", reason="this torch's warning names torch's own line")
+
+
+@pytest.mark.parametrize("function", [from_c, pytest.param(from_python, marks=names_its_caller)])
 def test_a_warning_names_the_line_and_obeys_filters(function):
     assert caught_by("always", function, function) == [line_of(function)] * 2
     assert caught_by("default", function, function) == [line_of(function)]
