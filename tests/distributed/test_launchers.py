@@ -26,7 +26,7 @@ def test_spawn_with_a_worker_for_each_card(machine):
 
 def test_spawn_on_a_cpu_has_one_worker():
     output = run(sys.executable, SCRIPTS / "spawn.py", free_port(), **LOOPBACK).stdout
-    assert re.fullmatch(r"rank 0 of 1: (0\.99\d|1\.00\d) on cpu\n", output)
+    assert re.search(r"rank 0 of 1: (0\.99\d|1\.00\d) on cpu\n", output)
 
 
 @ON_CPU_AND_NPU

@@ -35,8 +35,12 @@ def branches(x):
     return x + (100 if torch.cuda.is_available() else 200)
 
 
-def cards(x):
+def waits(x):
     torch.cuda.synchronize()
+    return x + 1
+
+
+def cards(x):
     return x + torch.cuda.device_count() + 10 * torch.cuda.current_device()
 
 
@@ -125,6 +129,7 @@ PROGRAMS = {
     kept_type: (*EVERY, "fx"),
     branches: EVERY,
     cards: (*DYNAMO, "export", "trace", "script", "saved_script", "fx"),
+    waits: (*DYNAMO, "export", "trace", "script", "saved_script", "fx"),
     autocast: (*DYNAMO, "export", "strict_export", "script", "saved_script"),
     old_autocast: (*DYNAMO, "export", "script"),
     integers: (*PYTHON, "fx"),
@@ -133,6 +138,11 @@ PROGRAMS = {
     autocast_state: DYNAMO,
     custom_function: DYNAMO,
 }
+
+if torch.__version__.startswith("2.10."):  # whose dynamo breaks the graph at synchronize()
+    PROGRAMS[waits] = PROGRAMS[waits][len(DYNAMO) :]
+if sys.version_info >= (3, 13):  # where TorchScript cannot read a class that is marked as deprecated
+    PROGRAMS[old_autocast] = (*DYNAMO, "export")
 
 
 def sample():

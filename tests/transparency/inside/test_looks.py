@@ -62,9 +62,13 @@ def argspec(value):
 
 
 def autospec(value):
-    # A builtin has no signature, so mock takes its stand-in's: (*args, device, **kwargs).
-    parameters = inspect.signature(mock.create_autospec(value)).parameters if inspect.isroutine(value) else ()
-    return [name for name in parameters if name != "device"]
+    made = inspect.isroutine(value) and mock.create_autospec(value)
+    return list(inspect.signature(made).parameters) if inspect.isfunction(value) else callable(made)
+
+
+def source(value):
+    # From 3.13, inspect does not follow a class's __wrapped__.
+    return inspect.getsource(getattr(value, "__wrapped__", value) if inspect.isclass(value) else value)
 
 
 LOOKS = {
@@ -74,7 +78,7 @@ LOOKS = {
     "hash": hash,
     "binds": binds,
     "signature": lambda value: str(inspect.signature(value)),
-    "source": inspect.getsource,
+    "source": source,
     "argspec": argspec,
     "pickle": lambda value: round_trip(value) == value,
     "copy": lambda value: copy.copy(value) is value and copy.deepcopy(value) is value,
