@@ -66,7 +66,8 @@ def for_class(original: type, target: str, call: Callable[..., Any], backing: Ca
 
     class StandIn(type(original)):  # type: ignore[misc]
         def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any) -> Any:
-            bases = tuple(either()[0] if base is stand_in else base for base in bases)
+            # Not by closing over the stand-in: under pybind11's metaclass, that cycle could never be collected.
+            bases = tuple(either()[0] if type(base) is cls else base for base in bases)
             return type(name, bases, namespace, **options)
 
         __call__ = staticmethod(call)
@@ -96,5 +97,4 @@ def for_class(original: type, target: str, call: Callable[..., Any], backing: Ca
     # Named for where it is put, which is where pickle will look for it.
     module, _, name = target.replace(":", ".").rpartition(".")
     namespace = {"__module__": module, "__doc__": original.__doc__, "__wrapped__": original, "__slots__": ()}
-    stand_in: type = type.__new__(StandIn, name, (original,), namespace)
-    return stand_in
+    return type.__new__(StandIn, name, (original,), namespace)

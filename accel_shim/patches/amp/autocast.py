@@ -93,6 +93,8 @@ def _exit(original: Function, self: Any, /, *exception: Any) -> Any:
 
 def _setter(original: Function, /, *args: Any, **kwargs: Any) -> None:
     original(*args, **kwargs)
+    if [type(value) for value in (*args, *kwargs.values())] == [bool]:  # from 2.14 that has set the accelerator's
+        original("cuda", *args, **kwargs)
     device_type = args[0] if args and isinstance(args[0], str) else kwargs.get("device_type", "cuda")
     if device_type == "cuda" and (twin := _twin("cuda")):
         report.note_translation("cuda", twin)

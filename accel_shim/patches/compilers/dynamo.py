@@ -97,6 +97,7 @@ def hook(target: str, wrapper: Function, reason: str, only_on: Callable[[Any], b
 
 
 _VARIABLES = "torch._dynamo.variables"
+_SUBCLASS = f"{_VARIABLES}.torch_function:TensorWithTFOverrideVariable"
 _MEANS = "a patched call means the same when compiled"
 _IS_CUDA = "is_cuda is the same when compiled"
 PATCHES = [
@@ -109,10 +110,8 @@ PATCHES = [
     hook(f"{_VARIABLES}.builtin:BuiltinVariable.call_isinstance", _call_isinstance, _MEANS),
     hook(f"{_VARIABLES}.tensor:TensorVariable.call_method", _call_tensor_method, _MEANS),
     hook(f"{_VARIABLES}.tensor:TensorVariable.method_attr_is_cuda", _read_is_cuda, _IS_CUDA, on_accelerator),
-    hook(
-        f"{_VARIABLES}.torch_function:TensorWithTFOverrideVariable.var_getattr",
-        _read_subclass_attribute,
-        _IS_CUDA,
-        on_accelerator,
+    *(
+        hook(f"{_SUBCLASS}.{name}", _read_subclass_attribute, _IS_CUDA, on_accelerator)
+        for name in ("var_getattr", "tp_getattro_impl")  # renamed in 2.14
     ),
 ]

@@ -22,7 +22,6 @@ Value = Any
 # What TorchScript makes of torch.cuda's functions. Only a CUDA build has these operators.
 OPERATORS = (
     "_current_device() -> int",
-    "device_count() -> int",
     "synchronize() -> ()",
     "synchronize.device(Device? val) -> ()",
     "synchronize.int(int? val) -> ()",
@@ -87,7 +86,10 @@ def rewrite(functions: Sequence[Any], modules: Sequence[Any] = ()) -> None:
 
 def role_at(source_range: str) -> Role:
     """The role of the code that TorchScript quotes."""
-    file = next(iter(re.findall(r'File "(.*)", line', source_range)), "")
+    return role_in(next(iter(re.findall(r'File "(.*)", line', source_range)), ""))
+
+
+def role_in(file: str) -> Role:
     for module in list(sys.modules.values()):
         namespace = object.__getattribute__(module, "__dict__") if isinstance(module, type(sys)) else {}
         if namespace.get("__file__") == file:
@@ -101,11 +103,6 @@ def _answer_questions(graph: Graph) -> None:
         for node in graph.findAllNodes("prim::is_cuda"):
             if role_at(node.sourceRange()) is Role.APPLICATION:
                 _replace(graph, node, "is_cuda")
-    for node in graph.findAllNodes("cuda::device_count"):
-        count = targets.current().count() if role_at(node.sourceRange()) is Role.APPLICATION else 0
-        with graph.insert_point_guard(node):
-            node.output().replaceAllUsesWith(graph.insertConstant(count))
-        node.destroy()
     for node in graph.findAllNodes("cuda::_current_device"):
         _replace(graph, node, "current_device")
     for node in graph.findAllNodes("cuda::synchronize"):  # the target's stream keeps the graph's ops in order

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
 import sys
 import threading
@@ -11,7 +12,9 @@ from typing import Any
 
 import torch
 
+from ... import targets
 from ...engine import callers, layers
+from ...engine.callers import Role
 from ...engine.changes import Effect, Wrap
 from ...engine.patch import Absent, Patch
 from ..declare import EMULATED, Function
@@ -59,7 +62,7 @@ def rewriting(unit: Any) -> Iterator[list[Any]]:
 def _lend_cuda_operators() -> Any:
     """Enough for the source to compile. No graph keeps them."""
     library = torch.library.Library("cuda", "FRAGMENT")
-    if not torch._C._jit_get_schemas_for_operator("cuda::device_count"):
+    if not torch._C._jit_get_schemas_for_operator("cuda::_current_device"):
         for schema in graphs.OPERATORS:
             library.define(schema, alias_analysis="CONSERVATIVE")
     return library
@@ -113,6 +116,14 @@ def _compile_callee(original: Function, function: Any, where: Any) -> Any:
     return original(function, where)
 
 
+def _read_call(original: Function, context: Any, call: ast.Call) -> Any:
+    """A CUDA build folds device_count() into the graph as it compiles, so the answer goes in with the source."""
+    is_count = getattr(call.func, "attr", None) == "device_count" and ast.unparse(call).endswith("cuda.device_count()")
+    if is_count and graphs.role_in(context.filename) is Role.APPLICATION:
+        return torch.jit.frontend.build_expr(context, ast.copy_location(ast.Constant(targets.current().count()), call))
+    return original(context, call)
+
+
 def yes() -> bool:
     return True
 
@@ -159,5 +170,6 @@ PATCHES = [
     Patch("torch.jit._script:_script_impl", Wrap(_script), EMULATED, _SCRIPTS),
     Patch("torch.jit._recursive:create_script_module", Wrap(_script), EMULATED, _SCRIPTS),
     Patch("torch.jit._recursive:try_compile_fn", Wrap(_compile_callee), EMULATED, "is_available() can be scripted"),
+    Patch("torch.jit.frontend:ExprBuilder.build_Call", Wrap(_read_call), EMULATED, "device_count() can be scripted"),
     Patch("torch.jit:script", Effect(_scripted_afresh), EMULATED, "after apply() and revert(), code is scripted anew"),
 ]

@@ -90,6 +90,7 @@ PATCHES = [
     unsupported("current_blas_handle", "a cuBLAS handle"),
     unsupported("current_solver_handle", "a cuSOLVER handle"),
     listed("GreenContext", UNSUPPORTED, _GREEN),
+    unsupported("GreenContext.__init__", _GREEN),
     unsupported("GreenContext.create", _GREEN),
     unsupported("GreenContext.max_workqueue_concurrency", _GREEN),
     listed("green_contexts.SMPartition", UNSUPPORTED, _GREEN),

@@ -57,7 +57,8 @@ def _init_autograd(original: Function, self: Any, /, *args: Any, **options: Any)
         # Only a plugin's device can be timed without Kineto.
         activity = target.vendor.profiler_activity
         can_time = activity == "PrivateUse1" or (activity != "CPU" and options.get("use_kineto"))
-        options |= {"use_cuda": False, "use_device": target.type if can_time else None}
+        options["use_device"] = target.type if can_time else None
+        options.pop("use_cuda", None)
         if not can_time:
             options["use_cpu"] = True
             _warn_of_host_times()
