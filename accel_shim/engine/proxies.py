@@ -8,7 +8,7 @@ from __future__ import annotations
 import inspect
 import pkgutil
 from collections.abc import Callable
-from functools import update_wrapper
+from functools import cache, update_wrapper
 from types import MethodType
 from typing import Any
 
@@ -39,7 +39,9 @@ class Proxy(BaseObjectProxy):
 def call_of(stand_in: object) -> Callable[..., Any] | None:
     """What a stand-in from this file hands its arguments to."""
     kind = type(stand_in)
-    return kind.__call__ if vars(kind).get("__module__") == __name__ else None
+    if vars(kind).get("__module__") != __name__:
+        return None
+    return vars(stand_in)["_self_call"].__func__ if issubclass(kind, type) else kind.__call__
 
 
 def for_callable(original: Any, target: str, call: Callable[..., Any]) -> Proxy:
@@ -60,41 +62,47 @@ def for_class(original: type, target: str, call: Callable[..., Any], backing: Ca
 
     The result is a real class, because `issubclass` and `typing` accept nothing less. It has no instances of its own.
     """
+    # Named for where it is put, which is where pickle will look for it.
+    module, _, name = target.replace(":", ".").rpartition(".")
+    namespace = {"__module__": module, "__doc__": original.__doc__, "__wrapped__": original, "__slots__": ()}
+    namespace |= {"_self_call": staticmethod(call), "_self_backing": staticmethod(backing)}
+    return type.__new__(_stand_in_metaclass(type(original)), name, (original,), namespace)
 
-    def either() -> tuple[type, type]:
-        return backing() or original, original
 
-    class StandIn(type(original)):  # type: ignore[misc]
+@cache  # shared, because a metaclass that derives from pybind11's is never freed
+def _stand_in_metaclass(parent: Any) -> Any:
+    def either(stand_in: Any) -> tuple[type, type]:
+        return stand_in._self_backing() or stand_in.__wrapped__, stand_in.__wrapped__
+
+    class StandIn(parent):
         def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any) -> Any:
-            # Not by closing over the stand-in: under pybind11's metaclass, that cycle could never be collected.
-            bases = tuple(either()[0] if type(base) is cls else base for base in bases)
+            bases = tuple(either(base)[0] if type(base) is cls else base for base in bases)
             return type(name, bases, namespace, **options)
 
-        __call__ = staticmethod(call)
+        @property
+        def __call__(cls) -> Any:
+            return cls._self_call
 
         @property
         def __signature__(cls) -> inspect.Signature | None:
             try:
-                return inspect.signature(original)
+                return inspect.signature(cls.__wrapped__)
             except ValueError:  # written in C
                 return None
 
         def __instancecheck__(cls, instance: object) -> bool:
-            return isinstance(instance, either())
+            return isinstance(instance, either(cls))
 
         def __subclasscheck__(cls, other: type) -> bool:
-            return issubclass(other, either())
+            return issubclass(other, either(cls))
 
         def __eq__(cls, other: object) -> bool:
-            return other is cls or other is original
+            return other is cls or other is cls.__wrapped__
 
         def __hash__(cls) -> int:
-            return hash(original)
+            return hash(cls.__wrapped__)
 
         def __repr__(cls) -> str:
-            return repr(original)
+            return repr(cls.__wrapped__)
 
-    # Named for where it is put, which is where pickle will look for it.
-    module, _, name = target.replace(":", ".").rpartition(".")
-    namespace = {"__module__": module, "__doc__": original.__doc__, "__wrapped__": original, "__slots__": ()}
-    return type.__new__(StandIn, name, (original,), namespace)
+    return StandIn

@@ -127,6 +127,8 @@ def _proc_field(file: str, field: str) -> str | None:
 class Metal(Target):
     """Apple's MPS: one card, which shares the host's memory and keeps no peak."""
 
+    # Newer torch has these, but its streams cannot wait for one another.
+    look_alikes = frozenset({"Stream", "stream", "current_stream", "default_stream", "set_stream"})
     _sampled_peaks = (0, 0)
 
     def name(self, card: int) -> str:
@@ -173,10 +175,8 @@ class Gaudi(Target):
     """Intel Gaudi: a process owns one card, and its tensors are on hpu:0 whichever card that is."""
 
     cards_are_fixed = False
+    look_alikes = frozenset({"memory_usage"})  # the plugin's is in bytes, and CUDA's is a percentage
     _card: int | None = None
-
-    def has(self, name: str | None) -> bool:
-        return name != "memory_usage" and super().has(name)  # the plugin's is in bytes, and CUDA's is a percentage
 
     def current(self) -> int:
         # The plugin picks the card from LOCAL_RANK when it is imported.

@@ -21,6 +21,7 @@ class Target:
     """Serves any vendor whose module follows torch.cuda, and fills its gaps from torch.accelerator."""
 
     cards_are_fixed = True  # whether "cuda:1" always means the same device
+    look_alikes: frozenset[str] = frozenset()  # names in its module that do not keep CUDA's contract
 
     def __init__(self, vendor: Vendor, reason: str) -> None:
         self.type = vendor.type
@@ -28,15 +29,17 @@ class Target:
         self.in_use = False  # from the first tensor on, the set of cards is fixed, as on CUDA
         self.memory_fractions: dict[int, float] = {}  # by card, for vendors that cannot be asked for them
         loaded = vendor.type != "cpu" and hasattr(torch, vendor.type)
-        self.vendor = replace(vendor, lacks=frozenset(), offers=frozenset(dir(self.module))) if loaded else vendor
+        self.vendor = replace(vendor, lacks=self.look_alikes, offers=frozenset(dir(self.module))) if loaded else vendor
 
     @property
     def module(self) -> Any:
         return getattr(torch, self.type, None)
 
     def has(self, name: str | None) -> bool:
+        if self.type == "cpu":
+            return self.vendor.has(name)
         # Some names are made on demand, or only once the runtime has started.
-        return self.vendor.has(name) if self.type == "cpu" else name is not None and hasattr(self.module, name)
+        return name is not None and name not in self.look_alikes and hasattr(self.module, name)
 
     def call(self, name: str, /, *args: Any, **options: Any) -> Any:
         """Call the vendor's counterpart of `torch.cuda.<name>`, without the options that it does not know."""

@@ -174,11 +174,13 @@ if __name__ == "__main__":
     seen["compile a factory"] = compiled(torch.zeros_like, x)
     for program in (factories, sized):
         seen |= {f"export {program.__name__} {strict}": exported(program, x, strict) for strict in (False, True)}
-    seen |= {
-        f"script {program.__name__}": tidy(torch.jit.script(program).graph) for program in (factories, given, autocast)
-    }
-    seen["script attention"] = tidy(torch.jit.script(nn.TransformerEncoderLayer(4, 2, 8)).inlined_graph)
-    seen["trace"] = renumbered(torch.jit.trace(factories, x).graph)
+    if hasattr(torch.jit, "script"):
+        seen |= {
+            f"script {program.__name__}": tidy(torch.jit.script(program).graph)
+            for program in (factories, given, autocast)
+        }
+        seen["script attention"] = tidy(torch.jit.script(nn.TransformerEncoderLayer(4, 2, 8)).inlined_graph)
+        seen["trace"] = renumbered(torch.jit.trace(factories, x).graph)
     seen["fx"] = tidy(
         torch.fx.symbolic_trace(lambda x: x.new_ones(4).to("cpu") + torch.zeros_like(x) + torch.ones(4)).code
     )

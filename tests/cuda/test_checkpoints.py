@@ -11,7 +11,8 @@ from torch import nn
 
 from accel_shim import ShimWarning
 
-FORMATS = pytest.mark.parametrize("zipped", [True, False], ids=["zip", "old"])
+still_loads = pytest.mark.skipif(torch.__version__ >= "2.15", reason="this torch's safe load refuses the old format")
+FORMATS = pytest.mark.parametrize("zipped", [True, pytest.param(False, marks=still_loads)], ids=["zip", "old"])
 # Host tensors of these dtypes get the tag, so that a fixture can hold others that stay on the host.
 ON_DEVICE = (torch.float32, torch.float64, torch.complex128)
 

@@ -48,9 +48,10 @@ COMPILERS = {
     "eager": lambda model, x: torch.compile(model, backend="eager", fullgraph=True),
     "aot_eager": lambda model, x: torch.compile(model, backend="aot_eager", fullgraph=True),
     "export": lambda model, x: torch.export.export(model, (x,)).module(),
-    "script": lambda model, x: reloaded(torch.jit.script(model)),
-    "trace": lambda model, x: reloaded(torch.jit.trace(model, x)),
 }
+if hasattr(torch.jit, "script"):
+    COMPILERS["script"] = lambda model, x: reloaded(torch.jit.script(model))
+    COMPILERS["trace"] = lambda model, x: reloaded(torch.jit.trace(model, x))
 
 
 @pytest.mark.parametrize("name", COMPILERS)

@@ -18,6 +18,8 @@ else:
 two_cards = pytest.mark.skipif(CARDS < 2, reason="the target has one card")
 accelerator = pytest.mark.skipif(TYPE == "cpu", reason="the CPU has no device apart from the host")
 float64 = pytest.mark.skipif(not HAS_FLOAT64, reason="the target has no float64")
+HAS_TORCHSCRIPT = hasattr(torch.jit, "script")
+torchscript = pytest.mark.skipif(not HAS_TORCHSCRIPT, reason="this torch has no TorchScript")
 shimmed = pytest.mark.skipif(TYPE == "cuda", reason="only an emulation has this to say")
 
 

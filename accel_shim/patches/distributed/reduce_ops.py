@@ -37,6 +37,6 @@ def _name_by_trial(boxed: Any) -> str:
 @cache
 def _lone_group() -> Any:
     store = dist.HashStore()
-    group, gloo = dist.ProcessGroup(store, 0, 1), dist.ProcessGroupGloo(store, 0, 1)
+    group, gloo = dist.ProcessGroup(store, 0, 1), dist.ProcessGroupGloo(store, 0, 1, dist.default_pg_timeout)
     group._register_backend(torch.device("cpu"), dist.ProcessGroup.BackendType.GLOO, gloo)
     return group

@@ -6,10 +6,10 @@ import zipfile
 
 import pytest
 import torch
-from support.hardware import TYPE, assert_on_card, card, two_cards
+from support.hardware import TYPE, assert_on_card, card, torchscript, two_cards
 from torch import nn
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")
+pytestmark = [torchscript, pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")]
 ABSENT = ["cuda", "xpu", "mlu" if TYPE == "npu" else "npu"]
 
 

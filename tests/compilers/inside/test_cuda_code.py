@@ -6,7 +6,7 @@ import types
 
 import pytest
 import torch
-from support.hardware import TYPE, accelerator, card, two_cards
+from support.hardware import TYPE, accelerator, card, torchscript, two_cards
 from torch import nn
 from torch._dynamo.testing import CompileCounter
 from torch.testing import assert_close
@@ -120,6 +120,7 @@ COMPILERS = {
     "fx": lambda f, x: torch.fx.symbolic_trace(f),
 }
 DYNAMO = ("eager", "aot_eager")
+JIT = ("trace", "script", "saved_script")
 PYTHON = (*DYNAMO, "export", "strict_export", "trace")
 EVERY = (*PYTHON, "script", "saved_script")
 # Each with the compilers that accept it on CUDA.
@@ -151,7 +152,11 @@ def sample():
 
 @pytest.mark.parametrize(
     ("program", "compiler"),
-    [pytest.param(p, name, id=f"{p.__name__}-{name}") for p, names in PROGRAMS.items() for name in names],
+    [
+        pytest.param(p, name, id=f"{p.__name__}-{name}", marks=torchscript if name in JIT else ())
+        for p, names in PROGRAMS.items()
+        for name in names
+    ],
 )
 def test_eager_result(program, compiler):
     compiled = COMPILERS[compiler](program, sample())
@@ -282,6 +287,7 @@ def through_a_class(x):
     return Mover().move(x)
 
 
+@torchscript
 def test_script_follows_a_device_through_attributes_defaults_and_calls():
     x = torch.ones(1)
     torch.jit.script(Holder(torch.device("cpu")))  # its methods are shared with the next

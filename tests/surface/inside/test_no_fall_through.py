@@ -1,6 +1,7 @@
 """Calls every function of torch.cuda that has a record, with plain arguments."""
 
 import inspect
+import os
 import pkgutil
 
 import pytest
@@ -21,6 +22,7 @@ ARGUMENTS = {
     "devices": lambda: [0],
     "fraction": lambda: 1.0,
     "msg": str,
+    "path": lambda: os.devnull,
     "stream": torch.cuda.current_stream,
     "new_state": torch.cuda.get_rng_state,
     "new_states": torch.cuda.get_rng_state_all,

@@ -54,8 +54,8 @@ def binds(value):
 
 
 def argspec(value):
-    if inspect.isclass(value):  # whether this lists self or cls depends on how the class is made
-        return [name for name in inspect.getfullargspec(value).args if name not in ("self", "cls")]
+    if inspect.isclass(value):  # what this gives depends on how the class is made; its signature is compared
+        return None
     spec = inspect.getfullargspec(value)
     # A decorator's bare (*args, **kwargs) gives way to the parameters beneath it.
     return str(inspect.getfullargspec(inspect.unwrap(value)) if spec.varargs and spec.varkw else spec)

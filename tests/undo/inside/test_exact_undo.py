@@ -150,7 +150,6 @@ def test_cycles_leak_nothing():
                 torch.ones(1).cuda()
                 wrapper = weakref.ref(type(torch.empty))
         gc.collect()
-        gc.collect()  # a class made by pybind11 lets go of its metaclass only as it dies
         assert wrapper() is None
         return len(gc.get_objects())
 
