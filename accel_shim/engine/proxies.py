@@ -64,8 +64,8 @@ def for_class(original: type, target: str, call: Callable[..., Any], backing: Ca
     """
     # Named for where it is put, which is where pickle will look for it.
     module, _, name = target.replace(":", ".").rpartition(".")
-    namespace = {"__module__": module, "__doc__": original.__doc__, "__wrapped__": original, "__slots__": ()}
-    namespace |= {"_self_call": staticmethod(call), "_self_backing": staticmethod(backing)}
+    namespace: dict[str, Any] = {"__module__": module, "__doc__": original.__doc__, "__slots__": ()}
+    namespace |= {"__wrapped__": original, "_self_call": staticmethod(call), "_self_backing": staticmethod(backing)}
     return type.__new__(_stand_in_metaclass(type(original)), name, (original,), namespace)
 
 
