@@ -16,12 +16,16 @@ from pathlib import Path
 import accel_shim
 
 APPLY = """
-import json, sys, time, psutil, torch
+import json, sys, time, psutil
+start = time.perf_counter()
+import torch
+importing = time.perf_counter() - start
 resident = lambda: psutil.Process().memory_info().rss / 1e6
 before, start = resident(), time.perf_counter()
 import accel_shim
 accel_shim.apply()
 found = {"ms": (time.perf_counter() - start) * 1e3, "MB": resident() - before}
+found["share"] = found["ms"] / 1e3 / importing
 found["heavy"] = sorted({"torch._dynamo", "transformers"} & set(sys.modules))
 def calls(count, x=torch.ones(1)):
     for _ in range(count // 4):
@@ -63,12 +67,13 @@ def main():
     off = statistics.median(start_up_file() for _ in range(51))
     on = statistics.median(milliseconds(ACCEL_SHIM="1") - milliseconds() for _ in range(101))
     applied = [json.loads(output_of("-c", APPLY)) for _ in range(9)]
-    took, grew = (statistics.median(each[unit] for each in applied) for unit in ("ms", "MB"))
+    took, grew, share = (statistics.median(each[unit] for each in applied) for unit in ("ms", "MB", "share"))
+    cost = f"{took:.0f} ms ({share:.1%} of `import torch`), {grew:.1f} MB"
     growth = json.loads(output_of("-c", APPLY, "and a million calls"))["growth"]
     print("| What | Added | Also imports |\n|---|---:|---|")
     print(f"| Python's start, toggle off | {off:.2f} ms | |")
     print(f"| Python's start, toggle on | {on:.2f} ms | {', '.join({'torch', 'wrapt'} & set(loaded))} |")
-    print(f"| `apply()` after `import torch` | {took:.0f} ms, {grew:.1f} MB | {', '.join(applied[0]['heavy'])} |")
+    print(f"| `apply()` after `import torch` | {cost} | {', '.join(applied[0]['heavy'])} |")
     print(f"| A million wrapped calls | {growth:.2f} MB | |")
 
 
