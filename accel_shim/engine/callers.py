@@ -77,7 +77,7 @@ def call_site() -> FrameType:
     while frame is not None:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         is_ours = is_own(frame.f_code) or frame.f_globals.get("__package__") in _ENTRIES
-        if not (is_ours or package in sys.stdlib_module_names):
+        if not (is_ours or package in _PYTHONS_OWN):
             found = role_of(frame.f_globals)
             if found is Role.APPLICATION:
                 return frame
@@ -86,4 +86,5 @@ def call_site() -> FrameType:
     return library or nearest
 
 
+_PYTHONS_OWN = sys.stdlib_module_names | {"typing_extensions"}  # whose @deprecated wraps many of torch's names
 _ENTRIES = ("accel_shim", "accel_shim.startup")

@@ -119,3 +119,9 @@ def test_a_bad_path_is_refused_at_the_start(tmp_path, monkeypatch, path):
     monkeypatch.setenv("ACCEL_SHIM_REPORT", path)
     with pytest.raises(SettingError, match="'-' for stderr"):
         settings.read()
+
+
+def test_a_deprecated_name_is_reported_at_the_users_line(tmp_path):
+    python("import torch\ntorch.cuda.amp.GradScaler()", cwd=tmp_path, ACCEL_SHIM_REPORT="r.json")
+    [section] = sections(tmp_path / "r.json")
+    assert {(site["file"], site["line"]) for site in section["sites"]} == {("<string>", 2)}
