@@ -79,9 +79,8 @@ def _stand_in_metaclass(parent: Any) -> Any:
             bases = tuple(either(base)[0] if type(base) is cls else base for base in bases)
             return type(name, bases, namespace, **options)
 
-        @property
-        def __call__(cls) -> Any:
-            return cls._self_call
+        def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
+            return cls._self_call(*args, **kwargs)
 
         @property
         def __signature__(cls) -> inspect.Signature | None:
