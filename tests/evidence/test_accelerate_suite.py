@@ -1,9 +1,11 @@
 """accelerate's own tests end the same way with the shim as without. This downloads its source package."""
 
+import os
 import sys
 import tarfile
 from collections import Counter
 from importlib import metadata
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -35,7 +37,8 @@ def source(tmp_path_factory):
 def outcomes(source, machine, shim):
     results = source / f"{machine}-{shim}.xml"
     command = pytest_command(f"--junitxml={results}", *(f"tests/test_{name}.py" for name in FILES.split()))
-    run(*command, machine=machine, cwd=source, check=False, timeout=1500, ACCEL_SHIM=shim, **LOOPBACK)
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])  # some run `accelerate launch`
+    run(*command, machine=machine, cwd=source, check=False, timeout=1500, ACCEL_SHIM=shim, PATH=path, **LOOPBACK)
     return {
         f"{case.get('classname')}.{case.get('name')}": next((child.tag for child in case), "passed")
         for case in ElementTree.parse(results).iter("testcase")
