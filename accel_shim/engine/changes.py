@@ -131,12 +131,14 @@ class Effect:
     context: Callable[[], AbstractContextManager[Any]]
 
     def install(self, patch: Patch) -> Installed:
-        entered = _Entered()
+        entered = UndoStack()
         entered.enter_context(self.context())
         return entered
 
 
-class _Entered(ExitStack):
+class UndoStack(ExitStack):
+    """An installed change that is undone by leaving whatever was put on this stack."""
+
     undo = ExitStack.close
 
     def in_place(self) -> bool:

@@ -28,7 +28,8 @@ def _as_stats(allocated: int, allocated_peak: int, reserved: int, reserved_peak:
     }
 
 
-def _host_memory() -> tuple[int, int]:
+def host_memory() -> tuple[int, int]:
+    """Free and total bytes."""
     import psutil
 
     memory = psutil.virtual_memory()
@@ -82,7 +83,7 @@ class Host(Target):
         return {"multi_processor_count": cores, "is_integrated": 1}
 
     def memory_info(self, card: int) -> tuple[int, int]:
-        return _host_memory()
+        return host_memory()
 
     def memory_stats(self, card: int) -> dict[str, Any]:
         import psutil
@@ -144,7 +145,7 @@ class Metal(Target):
 
     def memory_info(self, card: int) -> tuple[int, int]:
         total = self.module.recommended_max_memory()
-        return max(0, min(total - self.module.driver_allocated_memory(), _host_memory()[0])), total
+        return max(0, min(total - self.module.driver_allocated_memory(), host_memory()[0])), total
 
     def memory_stats(self, card: int) -> dict[str, Any]:
         allocated, reserved = self.module.current_allocated_memory(), self.module.driver_allocated_memory()

@@ -46,7 +46,8 @@ class Target:
         if not self.has(name):
             raise self.lacks(name)
         function = getattr(self.module, name)
-        return function(*args, **{key: value for key, value in options.items() if accepts(function, key)})
+        known = _parameters(function) if options else ()
+        return function(*args, **{key: value for key, value in options.items() if key in known})
 
     def lacks(self, name: str, way_out: str = "") -> UnsupportedError:
         way_out = way_out or 'Remove the call, or guard it with `accel_shim.device().type == "cuda"`.'
@@ -190,10 +191,6 @@ class Target:
     def default_generators(self) -> tuple[torch.Generator, ...]:
         self.current()  # the vendor makes the tuple when it starts
         return tuple(getattr(self.module, "default_generators", ()))
-
-
-def accepts(function: Any, keyword: str) -> bool:
-    return keyword in _parameters(function)
 
 
 def takes_arguments(function: Any) -> bool:

@@ -12,6 +12,7 @@ from ...engine import notices, report
 from ...engine.changes import Wrap
 from ...engine.patch import Patch
 from ...errors import UnsupportedError
+from ...targets.adapters import host_memory
 from ...targets.target import Target
 from ..declare import EMULATED, ROUTED, Function
 from .hooks import UNIFIED
@@ -20,12 +21,6 @@ Budget = dict[int | str, Any]
 
 # Set while a caller runs that adds the allocator's cache to each card's budget itself.
 cache_is_counted_later = ContextVar("accel_shim_cache_is_counted_later", default=False)
-
-
-def _host_bytes() -> int:
-    import psutil
-
-    return psutil.virtual_memory().available
 
 
 def cached_bytes(target: Target, card: int) -> int:
@@ -47,7 +42,7 @@ def _measure(target: Target) -> Budget:
         except Exception as error:
             notices.warn(f"{target.type}:{card} is left out of max_memory, because it could not be queried: {error}")
     is_integrated = any(target.properties(int(card)).get("is_integrated") for card in budget)
-    return budget | {"cpu": 0 if is_integrated else _host_bytes()}
+    return budget | {"cpu": 0 if is_integrated else host_memory()[0]}
 
 
 def pooled(given: Budget | None) -> Budget | None:
@@ -63,7 +58,7 @@ def pooled(given: Budget | None) -> Budget | None:
     # In place, as accelerate does it: callers compare the sizes in their own dict with the result.
     given.update({key: convert_file_size_to_int(size) for key, size in given.items() if isinstance(size, str)})
     own = given.get(target.type, 0)
-    merged = max(own, min(own + sum(given[card] for card in cards), _host_bytes()))
+    merged = max(own, min(own + sum(given[card] for card in cards), host_memory()[0]))
     report.note_translation("cards' max_memory", target.type)
     return {key: size for key, size in given.items() if key not in cards} | {target.type: merged}
 
@@ -76,7 +71,7 @@ def _from_target(original: Function, /, max_memory: Budget | None = None) -> Bud
         report.note_call()
         return _measure(target)
     is_forced_onto_host = target.type == "cpu" and targets.settings.device is not None
-    return {"cpu": _host_bytes()} if is_forced_onto_host or not target.is_visible() else original()
+    return {"cpu": host_memory()[0]} if is_forced_onto_host or not target.is_visible() else original()
 
 
 def _with_host(original: Function, /, *args: Any, **kwargs: Any) -> Budget:

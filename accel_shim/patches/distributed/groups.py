@@ -36,7 +36,7 @@ def _new_group(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     call = Call("ranks timeout backend pg_options use_local_synchronization group_desc device_id", args, kwargs)
     if not dist.is_initialized():
         return call.to(original)
-    asked = _translate(call) if call["backend"] else _translate(call, dist.group.WORLD)
+    asked = _translate(call, dist.group.WORLD)
     with _unbound(bool(call["backend"]) and not _binds(call["backend"]) and cuda_was_named()):
         group = call.to(original)
     _note(group, asked)
@@ -45,6 +45,8 @@ def _new_group(original: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 def _translate(call: Call, parent: Any = None) -> str | None:
     """Put the target's backend, options and device in the call. Return the backend as CUDA's program knows it."""
+    if call["backend"]:  # else the new group takes its parent's
+        parent = None
     asked = names.cuda_spelling(call["backend"])
     if asked:
         call["backend"] = names.translate(asked)
@@ -98,7 +100,7 @@ def _split_group(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     if not (cuda_was_named() and call["split_ranks"] and isinstance(parent, dist.ProcessGroup)):
         return call.to(original)
     if _splits_itself(parent):
-        asked = _translate(call) if call["backend"] else _translate(call, parent)
+        asked = _translate(call, parent)
         group = call.to(original)
         _note(group, asked)
         return group

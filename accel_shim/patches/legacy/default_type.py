@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import pkgutil
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ from torch.overrides import _get_current_function_mode_stack
 from ... import targets
 from ...engine import callers, report, switch
 from ...engine.callers import Role
-from ...engine.changes import Effect, Wrap, WrapHot
+from ...engine.changes import Effect, UndoStack, Wrap, WrapHot
 from ...engine.patch import Change, Installed, Patch
 from ...engine.proxies import Proxy
 from ...targets.translation import translate
@@ -89,17 +89,10 @@ class _Follow:
         if not issubclass(proxy_class, Proxy):
             return WrapHot(build).install(patch)
         call = vars(proxy_class)["__call__"]
-        installed = _Rewired()
+        installed = UndoStack()
         installed.callback(setattr, proxy_class, "__call__", call)
         proxy_class.__call__ = staticmethod(report.attributed(patch, build(call.__func__)))
         return installed
-
-
-class _Rewired(ExitStack):
-    undo = ExitStack.close
-
-    def in_place(self) -> bool:
-        return True
 
 
 def _new_tensor(original: Function, cls: type, /, *args: Any, **kwargs: Any) -> Any:

@@ -16,6 +16,7 @@ from ...targets import placements
 from ...targets.translation import is_on_target, parse, place, translate
 from ..declare import EMULATED, OMITTED, ROUTED, Function, on_accelerator
 from .allocation import allocate, raise_if_out_of_memory
+from .objects import translating
 
 
 def _moving(original: Function) -> Function:
@@ -49,15 +50,6 @@ def _to_by_name(original: Function, args: tuple[Any, ...], kwargs: dict[str, Any
     device = kwargs.get("device")
     placed = None if device is None else translate(device)
     return original(*args, **kwargs) if placed is device else allocate(original, args, kwargs | {"device": placed})
-
-
-def _parse_to(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Module.to parses its arguments here, as do the vendors' and the libraries' replacements for it."""
-    if args:
-        args = (translate(args[0]), *args[1:])
-    elif "device" in kwargs:
-        kwargs["device"] = translate(kwargs["device"])
-    return original(*args, **kwargs)
 
 
 def _cuda(original: Function, self: Any, /, device: Any = None, non_blocking: bool = False, **options: Any) -> Any:
@@ -106,7 +98,8 @@ _IS_CUDA = Patch(
 PATCHES = [
     Patch("torch:Tensor.to", WrapHot(_moving), ROUTED, "moves the tensor to the target", _TO),
     Patch("torch:Tensor.cuda", Wrap(_cuda), ROUTED, "moves the tensor to the target", _TO),
-    Patch("torch:_C._nn._parse_to", Wrap(_parse_to), ROUTED, "Module.to moves the module to the target", _TO),
+    # Module.to parses its arguments here, as do the vendors' and the libraries' replacements for it.
+    Patch("torch:_C._nn._parse_to", Wrap(translating(0)), ROUTED, "Module.to moves the module to the target", _TO),
     Patch("torch.nn:Module.cuda", None, ROUTED, "calls Tensor.cuda", _TO),
     # Compilers trace with this subclass, whose own method asks CUDA for the current card.
     Patch("torch._subclasses.functional_tensor:FunctionalTensor.cuda", Wrap(_cuda), ROUTED, "as Tensor.cuda", _TO),
