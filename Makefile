@@ -4,6 +4,8 @@ TORCH ?= torch==2.13.0
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+# For pytest, as in `make test K=autocast ARGS=-x`.
+OPTIONS = $(if $(K),-k "$(K)") $(ARGS)
 
 .PHONY: example test test-full test-repro test-hooks test-libraries test-versions test-nodes evidence bench lint docs
 
@@ -11,10 +13,10 @@ example: $(READY)
 	$(BIN)/accel-shim run docs/example.py
 
 test: $(READY)
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python tests/every_target.py $(OPTIONS)
 
 test-full: $(READY)
-	FULL_TESTS=1 $(BIN)/python -m pytest -n auto
+	FULL_TESTS=1 $(BIN)/python tests/every_target.py $(OPTIONS)
 
 test-repro test-hooks test-libraries: test-%: $(READY)
 	$(BIN)/python tests/releases/run.py $*

@@ -1,17 +1,12 @@
-"""Runs inside/, and compares what the compilers make of plain code with the shim on and off."""
+"""The compilers in new interpreters: plain code with the shim on and off, a late apply(), and the cache."""
 
 import json
 import sys
 
 import pytest
-from support.processes import TESTS, pytest_on, python, run
+from support.processes import TESTS, python, run
 
 ON_CPU_AND_NPU = pytest.mark.parametrize("machine", ["cpu", "npu"])
-
-
-@ON_CPU_AND_NPU
-def test_cuda_code(machine):
-    pytest_on(machine, "compilers/inside")
 
 
 @ON_CPU_AND_NPU

@@ -1,4 +1,4 @@
-"""These tests say "cuda" and never import the shim's patches. On an NVIDIA GPU, `pytest tests/cuda` runs them bare."""
+"""These tests say "cuda" and never import the shim's patches. On an NVIDIA GPU, `--target real` runs them bare."""
 
 import pytest
 import torch

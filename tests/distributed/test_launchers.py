@@ -38,7 +38,7 @@ def test_accelerate_launch(machine, tmp_path):
 
 @pytest.mark.parametrize("machine", ["cpu", "npu", "minimal:2"])
 def test_a_job_ends_cleanly(machine, tmp_path):
-    assert "terminate called" not in torchrun(SCRIPTS / "endings.py", tmp_path, machine=machine, timeout=120).stderr
+    assert "terminate called" not in torchrun(SCRIPTS / "shutdown.py", tmp_path, machine=machine, timeout=120).stderr
 
 
 @pytest.mark.parametrize("machine", ["cpu", "npu", "minimal:2"])

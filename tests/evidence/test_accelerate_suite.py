@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 from support.launchers import LOOPBACK
-from support.processes import pytest_command, run
+from support.processes import run
 
 # Those that need no model hub, cloud service or other library.
 FILES = (
@@ -36,7 +36,8 @@ def source(tmp_path_factory):
 
 def outcomes(source, machine, shim):
     results = source / f"{machine}-{shim}.xml"
-    command = pytest_command(f"--junitxml={results}", *(f"tests/test_{name}.py" for name in FILES.split()))
+    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-p", "no:xdist", f"--junitxml={results}"]
+    command += [f"tests/test_{name}.py" for name in FILES.split()]
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])  # some run `accelerate launch`
     run(*command, machine=machine, cwd=source, check=False, timeout=1500, ACCEL_SHIM=shim, PATH=path, **LOOPBACK)
     return {

@@ -8,9 +8,10 @@ class Environment(NamedTuple):
     tests: tuple  # patterns under tests/
     bare_packages: tuple = ()  # installed without their dependencies
     variables: tuple = ()  # names and values
+    targets: tuple = ("cpu", "npu", "minimal")
 
 
-HOOKS = ("huggingface/test_hooks.py", "huggingface/test_ranks.py")
+HOOKS = tuple(f"huggingface/test_{name}.py" for name in ("budgets", "device_maps", "inference", "training", "ranks"))
 # Since torch 2.6, transformers 4.46 cannot read its own checkpoints without this, with or without the shim.
 OLD_LOAD = (("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1"),)
 ENVIRONMENTS = {
@@ -27,8 +28,11 @@ ENVIRONMENTS = {
         ),
         ("releases/test_swift*.py", "releases/test_modelscope*.py"),
         bare_packages=("ms-swift==4.5.3",),
+        targets=("cpu",),  # these tests start their own simulated processes
     ),
-    "cpu-key": Environment(("transformers==5.0.0rc1", "accelerate==1.12.0"), ("releases/test_cpu_key.py",)),
+    "cpu-key": Environment(
+        ("transformers==5.0.0rc1", "accelerate==1.12.0"), ("releases/test_cpu_key.py",), targets=("cpu",)
+    ),
     "transformers-4.46": Environment(("transformers==4.46.3", "accelerate==1.0.1"), HOOKS, variables=OLD_LOAD),
     "transformers-4.46-new-accelerate": Environment(("transformers==4.46.3", "accelerate"), HOOKS, variables=OLD_LOAD),
     "transformers-4.57": Environment(("transformers==4.57.6", "accelerate==1.7.0"), HOOKS),
@@ -38,7 +42,7 @@ ENVIRONMENTS = {
     # PyPI's torchvision is built for CUDA, and would bring a torch of its own.
     "libraries": Environment(
         ("peft", "diffusers", "sentence-transformers", "lightning", "pillow"),
-        ("releases/test_libraries.py",),
+        ("releases/test_neighbours.py",),
         bare_packages=("timm", "torchvision==0.28.*"),
     ),
 }

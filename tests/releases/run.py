@@ -20,6 +20,7 @@ from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).resolve().parents[2]
 BORROWED = ("torch", "numpy", "wrapt", "psutil", "rich", "pathspec", "pytest", "pytest-timeout")
+NO_TESTS_SELECTED = 5  # pytest's exit code
 
 
 def with_dependencies(names):
@@ -73,10 +74,14 @@ def passes(name, borrowed, options):
     except subprocess.CalledProcessError:
         return False  # pip has said why
     files = [file for pattern in ENVIRONMENTS[name].tests for file in sorted((ROOT / "tests").glob(pattern))]
-    print(f"Testing {name}", flush=True)
     variables = os.environ | dict(ENVIRONMENTS[name].variables)
     variables["PATH"] = os.pathsep.join([str(python.parent), os.environ["PATH"]])
-    return subprocess.run([python, "-m", "pytest", "-q", *files, *options], cwd=ROOT, env=variables).returncode == 0
+    codes = set()
+    for target in ENVIRONMENTS[name].targets:
+        print(f"Testing {name} on {target}", flush=True)
+        command = [python, "-m", "pytest", "-q", f"--target={target}", *files, *options]
+        codes.add(subprocess.run(command, cwd=ROOT, env=variables).returncode)
+    return codes - {NO_TESTS_SELECTED} == {0}
 
 
 def main(arguments):

@@ -15,10 +15,14 @@ SCRIPT = """
 """
 
 
+def generate(options, device, **variables):
+    return python(SCRIPT.format(options=options, device=device), HF_HUB_OFFLINE=None, **variables).stdout.splitlines()
+
+
 def test_sharded_model_generates_the_tokens_of_the_cpu():
-    expected = python(SCRIPT.format(options={}, device="cpu"), ACCEL_SHIM=0).stdout.splitlines()[-1]
+    expected = generate({}, "cpu", ACCEL_SHIM=0)[-1]
     options = {"device_map": "auto", "max_memory": {0: "250MiB", 1: "60MiB", "cpu": "2GiB"}}
-    places, weights, tokens = python(SCRIPT.format(options=options, device="cuda"), machine="npu").stdout.splitlines()
+    places, weights, tokens = generate(options, "cuda", machine="npu")
     assert places == "['0', '1', 'cpu']"
     assert weights == "['meta', 'npu:0', 'npu:1']"
     assert tokens == expected

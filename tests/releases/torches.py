@@ -45,7 +45,7 @@ def passes(name, options):
         print(f"The environment could not be built: {error}", file=sys.stderr)
         return False
     # -rs lists the skips, such as those for a torch on which the simulator cannot be built.
-    command = [python, "-m", "pytest", "-q", "-rfEs", "-n", "auto", *options]
+    command = [python, "tests/every_target.py", "-rfEs", *options]
     activated = {"CONDA_PREFIX": str(python.parents[1])} if name in FROM_CONDA_FORGE else {}  # its Inductor reads that
     return subprocess.run(command, cwd=ROOT, env=os.environ | activated).returncode == 0
 

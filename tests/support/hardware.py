@@ -1,4 +1,4 @@
-"""What this process really has, learnt without asking the shim. For the tests that run inside a chosen machine."""
+"""What this process really has, learnt without asking the shim."""
 
 import os
 
@@ -7,11 +7,23 @@ import torch
 
 from accel_shim.sim.profiles import SPEC_VARIABLE, parse_spec
 
+
+def installed_type():
+    """The type of the accelerator that is available, if any."""
+    if getattr(torch._C, "_cuda_getDeviceCount", int)():
+        return "cuda"
+    for name in (torch._C._get_privateuse1_backend_name(), "xpu", "hpu", "mps"):
+        if hasattr(torch, name) and getattr(torch, name).is_available():
+            return name
+    return None
+
+
 if spec := os.environ.get(SPEC_VARIABLE):
     _profile, CARDS = parse_spec(spec)
     TYPE, HAS_FLOAT64, BACKEND = _profile.device_type, _profile.has_float64, _profile.collectives or "gloo"
-elif CARDS := getattr(torch._C, "_cuda_getDeviceCount", int)():
-    TYPE, HAS_FLOAT64, BACKEND = "cuda", True, "nccl"
+elif os.environ.get("TEST_TARGET") != "cpu" and (TYPE := installed_type()):
+    CARDS, HAS_FLOAT64 = getattr(torch, TYPE).device_count(), TYPE != "mps"
+    BACKEND = str(torch.distributed.Backend.default_device_backend_map.get(TYPE, "gloo"))
 else:
     TYPE, CARDS, HAS_FLOAT64, BACKEND = "cpu", 1, True, "gloo"
 

@@ -17,16 +17,17 @@ CARD_MEMORY = 2 << 30
 
 
 def environment(machine="cpu", **variables):
-    """The variables for a process on `machine`: "cpu", or a simulated one such as "npu" or "musa:4".
+    """The variables for a process on `machine`: "cpu", "real", or a simulated one such as "npu" or "musa:4".
 
     The shim is on unless ACCEL_SHIM is given. A variable given as None is unset.
     """
     base = {name: value for name, value in sim.host_environment().items() if not name.startswith("ACCEL_SHIM")}
-    base.pop("CUDA_VISIBLE_DEVICES", None)
+    for name in ("CUDA_VISIBLE_DEVICES", "TEST_TARGET"):
+        base.pop(name, None)
     # The start-up folder does the job of the .pth file, which a checkout that is not installed lacks.
     base["PYTHONPATH"] = startup.python_path(os.pathsep.join([str(PACKAGE_PARENT), str(TESTS)]))
     base |= {"ACCEL_SHIM": "1", "OMP_NUM_THREADS": "1", "USE_HUB_KERNELS": "NO"}
-    if machine != "cpu":
+    if machine not in ("cpu", "real"):
         if not sim.supported():
             pytest.skip("the simulator does not support this torch or platform")
         base = sim.environment(machine, memory=CARD_MEMORY, base=base)
@@ -43,12 +44,3 @@ def run(*command, machine="cpu", check=True, timeout=600, cwd=None, **variables)
 
 def python(code, **options):
     return run(sys.executable, "-c", textwrap.dedent(code), **options)
-
-
-def pytest_command(*arguments):
-    return [sys.executable, "-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider", "-p", "no:xdist", *arguments]
-
-
-def pytest_on(machine, *paths, **options):
-    """Run folders or files of tests/ inside a process on `machine`."""
-    return run(*pytest_command(*(TESTS / path for path in paths)), machine=machine, **options)

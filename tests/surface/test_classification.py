@@ -5,10 +5,8 @@ import inspect
 import pkgutil
 from types import ModuleType
 
-import pytest
 import torch
 from support import coverage_page
-from support.processes import pytest_on
 
 from accel_shim import patches
 from accel_shim.patches.placement.factories import factory_targets
@@ -63,11 +61,6 @@ def test_every_op_that_takes_a_device_is_found(clean_process):
 def test_patch_names_are_unique():
     names = [patch.name for patch in RECORDS]
     assert sorted(names) == sorted(set(names))
-
-
-@pytest.mark.parametrize("machine", ["cpu", "npu", "minimal"])
-def test_each_name_does_what_its_record_says(machine):
-    pytest_on(machine, "surface/inside")
 
 
 def test_the_coverage_page_is_current():

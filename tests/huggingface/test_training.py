@@ -3,12 +3,13 @@
 import pytest
 import torch
 from accelerate import Accelerator, GradScalerKwargs
-from huggingface.inside.models import homes, tiny_model
+from huggingface.models import homes, tiny_model
 from support.hardware import TYPE, accelerator, card
 from transformers import Trainer, TrainingArguments
 
 import accel_shim
 
+pytestmark = pytest.mark.targets("cpu", "npu", "minimal")
 HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 ROWS = [{"input_ids": row, "labels": row} for row in (torch.arange(64).reshape(8, 8) * 7 % 31)]
 GPU_STATE = torch.arange(16, dtype=torch.uint8)  # a seed and an offset, as CUDA's generator has

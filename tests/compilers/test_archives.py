@@ -9,7 +9,11 @@ import torch
 from support.hardware import TYPE, assert_on_card, card, torchscript, two_cards
 from torch import nn
 
-pytestmark = [torchscript, pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")]
+pytestmark = [
+    pytest.mark.targets("cpu", "npu"),
+    torchscript,
+    pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning"),
+]
 ABSENT = ["cuda", "xpu", "mlu" if TYPE == "npu" else "npu"]
 
 

@@ -1,4 +1,4 @@
-"""Every patched callable looks like the one that it replaced. The shim is off when this process starts."""
+"""Every patched callable looks like the one that it replaced. The shim is off when this file is imported."""
 
 import copy
 import inspect
@@ -16,6 +16,7 @@ import accel_shim
 from accel_shim import patches
 from accel_shim.engine import layers
 
+pytestmark = pytest.mark.targets("cpu", "minimal", shim=False)
 FAILED = object()
 
 

@@ -11,6 +11,8 @@ from torch.nn.parallel import DistributedDataParallel
 import accel_shim
 from accel_shim.errors import ShimWarning, UnsupportedError
 
+pytestmark = [pytest.mark.targets("cpu", "npu", "minimal"), pytest.mark.two_ranks]
+
 
 def assert_sums(rank, group=None, total=3):
     x = torch.tensor([rank + 1.0], device="cuda")

@@ -15,6 +15,7 @@ from transformers import GPT2LMHeadModel
 import accel_shim
 from accel_shim import targets
 
+pytestmark = pytest.mark.targets("cpu", "npu", "minimal")
 MIB = 1 << 20
 host = pytest.mark.skipif(TYPE != "cpu", reason="only the CPU's cards are all one memory")
 

@@ -11,6 +11,8 @@ from torch.distributed import ReduceOp
 
 from accel_shim.errors import UnsupportedError
 
+pytestmark = [pytest.mark.targets("cpu", "npu", "minimal"), pytest.mark.two_ranks]
+
 
 @pytest.fixture(params=["nccl"] if TYPE == "cpu" else ["nccl", "gloo"])
 def backend(request, init):

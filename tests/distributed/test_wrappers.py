@@ -1,8 +1,6 @@
 """Each wrapper's gradients on two ranks equal those of one process that sees the whole batch, on the host."""
 
 import copy
-import os
-from pathlib import Path
 
 import pytest
 import torch
@@ -19,6 +17,8 @@ from torch.distributed.tensor import Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
+
+pytestmark = [pytest.mark.targets("cpu", "npu", "minimal"), pytest.mark.two_ranks]
 
 
 def network(*middle):
@@ -181,7 +181,7 @@ def test_sharded_optimizer(nccl, rank):
 
 
 @pytest.mark.parametrize("how", ["save", "async_save"])
-def test_checkpoint_resumes_under_another_wrapper(init, rank, how):
+def test_checkpoint_resumes_under_another_wrapper(init, rank, how, shared_path):
     def step(model, optimizer, rows):
         optimizer.zero_grad()
         backward(model, rows)
@@ -191,7 +191,7 @@ def test_checkpoint_resumes_under_another_wrapper(init, rank, how):
         return model, torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
 
     init("nccl" if how == "save" else "cpu:gloo,cuda:nccl")
-    folder, mine = Path(os.environ["MEETING_PLACE"], how), batch().chunk(2)[rank].cuda()
+    folder, mine = shared_path / how, batch().chunk(2)[rank].cuda()
     first, reference = trainee(sharded()), trainee(network())
     step(*first, mine)
     weights, moments = get_state_dict(*first)

@@ -11,7 +11,7 @@ import accel_shim
 from accel_shim import patches, targets
 from accel_shim.engine.patch import Fidelity
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.targets("cpu", "npu", "minimal"), pytest.mark.filterwarnings("ignore")]
 
 ONE = lambda: torch.ones(1, device="cuda")  # noqa: E731
 ARGUMENTS = {
@@ -40,7 +40,7 @@ def callables():
                 except AttributeError:
                     continue
                 if callable(found) and not patch.path.endswith("Error"):
-                    yield pytest.param(patch, found, id=patch.name)
+                    yield pytest.param(patch, id=patch.name)
 
 
 def required_arguments(function):
@@ -52,9 +52,9 @@ def required_arguments(function):
     return [ARGUMENTS.get(name, int)() for name in required]
 
 
-@pytest.mark.parametrize(("patch", "function"), list(callables()))
-def test_a_call_works_or_says_why_not(patch, function):
-    target = targets.current()
+@pytest.mark.parametrize("patch", list(callables()))
+def test_a_call_works_or_says_why_not(patch):
+    function, target = pkgutil.resolve_name(patch.target), targets.current()
     if patch.name.startswith("torch.cuda.sparse.") and target.type != "cpu":
         pytest.skip("the simulator has no sparse tensors")
     arguments = required_arguments(function)

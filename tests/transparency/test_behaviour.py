@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 import accel_shim
 
+pytestmark = pytest.mark.targets("cpu", "minimal", shim=False)
 early_zeros = torch.zeros
 HANDLED = {torch.zeros_like: "zeros_like", torch.Tensor.to: "to", torch.Tensor.is_cuda.__get__: "is_cuda"}
 

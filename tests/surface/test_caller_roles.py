@@ -104,7 +104,7 @@ def test_a_deviation_warns_once_at_its_line(on_cpu, call):
 def test_a_deviation_raises_in_strict_mode(clean_process, call):
     accel_shim.apply("cpu", strict=True)
     for _ in range(2):
-        with pytest.raises(ShimError, match=f"test_audiences.py:{call.__code__.co_firstlineno}: .*strict mode"):
+        with pytest.raises(ShimError, match=f"test_caller_roles.py:{call.__code__.co_firstlineno}: .*strict mode"):
             call()
 
 

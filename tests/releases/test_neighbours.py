@@ -4,13 +4,20 @@ import pytest
 import torch
 from support.hardware import TYPE, card
 
+pytestmark = pytest.mark.targets("cpu", "npu", "minimal")
+
+# PyPI's torchvision is built for CUDA. Beside another torch its operators do not load, and its import then fails.
+if not torch._C._has_cuda:
+    for name in ("nms", "qnms"):
+        torch.library.define(f"torchvision::{name}", "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
+
 
 def homes(model):
     return {weight.device for weight in model.parameters()}
 
 
 def test_peft(tmp_path):
-    from huggingface.inside.models import PROMPT, tiny_model
+    from huggingface.models import PROMPT, tiny_model
     from peft import LoraConfig, PeftModel, get_peft_model
 
     config = LoraConfig(target_modules=["c_attn"], fan_in_fan_out=True, init_lora_weights=False)
@@ -58,7 +65,7 @@ def test_diffusers_offloading(method, options):
 
 @pytest.mark.parametrize("options", [{}, {"device": "cuda"}], ids=str)
 def test_sentence_transformers(tmp_path, options):
-    from huggingface.inside.models import tiny_model, tiny_tokenizer
+    from huggingface.models import tiny_model, tiny_tokenizer
     from sentence_transformers import SentenceTransformer
 
     tiny_model(n_layer=1).transformer.save_pretrained(tmp_path)

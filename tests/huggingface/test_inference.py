@@ -5,12 +5,13 @@ from unittest import mock
 import pytest
 import torch
 import transformers
-from huggingface.inside.models import PROMPT, assert_computes_as_on_the_host, homes, host_tokens, tiny_model
+from huggingface.models import PROMPT, assert_computes_as_on_the_host, homes, host_tokens, tiny_model
 from support.hardware import CARDS, TYPE, card
 from transformers import AutoModelForCausalLM, pipeline
 
 import accel_shim
 
+pytestmark = pytest.mark.targets("cpu", "npu", "minimal")
 LAST = CARDS - 1
 DEFAULTS_TO_A_CARD = not transformers.__version__.startswith("4.46")
 

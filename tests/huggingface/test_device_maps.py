@@ -3,10 +3,11 @@
 import accelerate
 import pytest
 import torch
-from huggingface.inside.models import BLOCK_BYTES, assert_computes_as_on_the_host, homes, tiny_config, tiny_model
+from huggingface.models import BLOCK_BYTES, assert_computes_as_on_the_host, homes, tiny_config, tiny_model
 from support.hardware import CARDS, TYPE, accelerator, card, two_cards
 from transformers import AutoModelForCausalLM, GPT2LMHeadModel
 
+pytestmark = pytest.mark.targets("cpu", "npu", "minimal")
 LAST = 1 if TYPE == "cpu" else CARDS - 1  # on the CPU, any card is the host
 META = torch.device("meta")
 BLOCKS = ["GPT2Block"]

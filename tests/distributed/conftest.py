@@ -1,29 +1,26 @@
-"""Two ranks run these files in step, under torchrun. They are written for CUDA and NCCL, and meet in MEETING_PLACE."""
+"""For the tests on two ranks, which are written for CUDA and NCCL."""
 
 import itertools
-import os
 from datetime import timedelta
 
 import pytest
 import torch
 import torch.distributed as dist
 
-_meetings = itertools.count()
-
 
 @pytest.fixture
-def rank():
-    rank = int(os.environ["RANK"])
+def rank(rank):
     torch.cuda.set_device(rank)
     return rank
 
 
 @pytest.fixture
-def init(rank):
+def init(rank, shared_path):
     """init_process_group, with the ranks' meeting arranged."""
+    meetings = itertools.count()
 
     def init(*args, **options):
-        where = f"file://{os.environ['MEETING_PLACE']}/{next(_meetings)}"
+        where = f"file://{shared_path}/meeting{next(meetings)}"
         options.setdefault("timeout", timedelta(seconds=120))
         dist.init_process_group(*args, init_method=where, rank=rank, world_size=2, **options)
 

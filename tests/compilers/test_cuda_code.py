@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 import accel_shim
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")
+pytestmark = [pytest.mark.targets("cpu", "npu"), pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")]
 
 
 def literals(x):

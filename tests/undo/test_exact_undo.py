@@ -1,4 +1,4 @@
-"""Runs in a process that starts unpatched, with every patched library imported."""
+"""revert() leaves no trace, with every patched library imported."""
 
 import contextlib
 import functools
@@ -19,7 +19,7 @@ import accel_shim
 from accel_shim import patches
 from accel_shim.engine import changes
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.targets("cpu", "minimal", shim=False), pytest.mark.filterwarnings("ignore")]
 WATCHED = ("torch", "torch_toy", "accelerate", "transformers", "safetensors", "os", "warnings", "threading", __name__)
 
 IN_FULL = bool(os.environ.get("FULL_TESTS"))  # `make test-full`
@@ -38,6 +38,8 @@ def _everything_imported():
     with accel_shim.apply():  # torch imports some things, and fills some caches, on first use
         use_the_shim()
     gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(autouse=True)
@@ -72,6 +74,7 @@ def snapshot():
     for number, cls in classes.items():
         found.update(identities((cls.__name__, number), vars(cls)))
     gc.enable()
+    found.pop(("threading", "_shutdown_locks"), None)  # a new thread clears out those of any that ended earlier
     return found
 
 

@@ -1,0 +1,59 @@
+"""Run the suite on every target, as many runs at once as there are cores: python tests/every_target.py [OPTIONS]
+
+The options go to pytest. Each run's output is shown when it ends.
+"""
+
+import os
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from support import marks
+
+from accel_shim import sim
+
+TESTS = Path(__file__).resolve().parent
+
+
+def runs():
+    """The longest come first. The CPU's tests are two runs, since they are more than half of the suite."""
+    yield ["--target=cpu", "-m", "not targets"]
+    if sim.supported():
+        yield ["--target=npu"]
+    yield ["--target=cpu", "-m", "targets"]
+    if not sim.supported():
+        print("The simulator does not support this torch or platform, so only the CPU is tested.")
+        return
+    yield from ([f"--target={name}"] for name in reversed(sim.PROFILES) if name != "npu")
+    other_cards = {}  # such as "minimal:2", with the files that ask for it
+    for file in sorted(TESTS.rglob("test_*.py")):
+        for name in {name for mark in marks.in_file(file) for name in mark.names if ":" in name}:
+            if name != marks.full_name(name.partition(":")[0]):
+                other_cards.setdefault(name, []).append(os.path.relpath(file))
+    yield from ([f"--target={name}", *files] for name, files in other_cards.items())
+
+
+def run(arguments):
+    command = [sys.executable, "-m", "pytest", "-q", *arguments, *sys.argv[1:]]
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    print(f"pytest {shlex.join(arguments)}\n{done.stdout}", flush=True)
+    return done.returncode
+
+
+def main():
+    if sim.supported():
+        sim.build()  # once, and not against a test's time limit
+    every = list(runs())
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        codes = list(pool.map(run, every))
+    fine = {pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED}
+    if failed := [shlex.join(arguments) for arguments, code in zip(every, codes, strict=True) if code not in fine]:
+        return "\n".join(f"Failed: pytest {arguments}" for arguments in failed)
+    return 0 if pytest.ExitCode.OK in codes else "No test was selected."
+
+
+if __name__ == "__main__":
+    sys.exit(main())
