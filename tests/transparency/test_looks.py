@@ -92,6 +92,7 @@ TARGETS = {p.target for group in patches.catalogue().values() for p in group if 
 @pytest.fixture(scope="module")
 def before():
     """The originals and how they looked. From here on the shim is applied."""
+    torch.overrides._get_overridable_functions.cache_clear()  # an earlier test may have filled it with the shim on
     originals = {target: value for target in TARGETS if callable(value := find(target))}
     looks = {t: {name: attempt(look, value) for name, look in LOOKS.items()} for t, value in originals.items()}
     with accel_shim.apply():
