@@ -6,12 +6,11 @@
 Importing this package patches nothing and imports nothing: Python may load it at every start.
 """
 
-__version__ = "0.1.0"
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .activation import apply as apply
     from .activation import revert as revert
+    from .activation import status as status
     from .activation import suspended as suspended
     from .errors import SettingError as SettingError
     from .errors import ShimError as ShimError
@@ -21,13 +20,13 @@ if TYPE_CHECKING:
     from .extensions import add_vendor as add_vendor
     from .queries import collective_backend as collective_backend
     from .queries import device as device
-    from .queries import status as status
+    from .version import __version__ as __version__
 
 _HOMES = {
     "apply": "activation",
     "revert": "activation",
     "suspended": "activation",
-    "status": "queries",
+    "status": "activation",
     "device": "queries",
     "collective_backend": "queries",
     "add_patch": "extensions",
@@ -38,6 +37,7 @@ _HOMES = {
     "ShimWarning": "errors",
 }
 __all__ = list(_HOMES)
+_HOMES["__version__"] = "version"
 
 
 def __getattr__(name: str) -> object:

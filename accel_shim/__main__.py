@@ -6,6 +6,6 @@ if __name__ == "__main__":
     if sys.path[0] == os.getcwd():  # noqa: PTH109
         del sys.path[0]
 
-    from .cli import main
+    from .tools.cli import main
 
     raise SystemExit(main())

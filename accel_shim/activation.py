@@ -1,34 +1,40 @@
-"""apply() and revert(): the one path by which every way in switches the shim on and off."""
+"""apply(), revert() and status(): the one path by which every way in switches the shim on and off."""
 
 from __future__ import annotations
 
 import gc
 import os
 import site
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from . import patches, settings, startup
-from .engine import environ, imports, switch
+from . import catalogue, settings, variables
+from .engine import environ, import_hooks
+from .engine.registry import PatchStatus
 from .engine.switch import suspended
 from .settings import Settings
+from .state import state
 
 if TYPE_CHECKING:
     from .session import Session
 
-__all__ = ["apply", "revert", "suspended"]
+__all__ = ["apply", "revert", "status", "suspended"]
 
-applied: Settings | None = None
-session: Session | None = None  # once torch is imported
+
+class _Applied:
+    settings: Settings | None = None
+    session: Session | None = None  # once torch is imported
 
 
 class Activation:
     """What apply() returns. As a context manager, it puts back what was in force before that call."""
 
     def __init__(self) -> None:
-        self._previous, self._was_armed = applied, startup.is_armed()
+        self._previous, self._hooks = state[_Applied].settings, import_hooks.waiting_for("torch")
 
     def __enter__(self) -> Activation:
         return self
@@ -38,8 +44,8 @@ class Activation:
             _switch_to(self._previous)
             return
         revert()
-        if self._was_armed:
-            startup.arm()
+        for automatic_activation in self._hooks:
+            import_hooks.when_imported("torch", automatic_activation)
 
 
 def apply(
@@ -53,10 +59,11 @@ def apply(
     truthful: more packages that are told the truth about CUDA; "*" for all code.
 
     Each argument beats its ACCEL_SHIM_* variable, but ACCEL_SHIM=0 turns this call into nothing. Calling again is
-    harmless, from any thread. On failure nothing has changed, and the error is a ShimError. What only torch can
-    tell, such as whether a forced device is there, is checked when torch is imported or the device is first used.
+    harmless, from any thread, and with other settings it keeps what the program has set up. On failure nothing has
+    changed, and the error is a ShimError. What only torch can tell, such as whether a forced device is there, is
+    checked when torch is imported or the device is first used.
     """
-    with switch.lock:
+    with state.lock:
         activation = Activation()
         if not settings.killed():
             _switch_to(settings.read(device, skip, strict, truthful))
@@ -65,57 +72,99 @@ def apply(
 
 def revert() -> None:
     """Put every attribute, import hook and environment variable back as it was."""
-    global applied, session
-    with switch.lock:
-        imports.forget_all()
-        if session is not None:
-            session.close()
-        applied = session = None
-        environ.restore()
+    with state.lock:
+        _close_session()
+        state.reset()
 
 
 def apply_automatically() -> None:
     """Called once torch is imported. A patch that fails is reported, and the others stay."""
-    with switch.lock:
-        if applied is None and not settings.killed():
+    with state.lock:
+        if state[_Applied].settings is None and not settings.killed():
             _switch_to(settings.read(), all_or_nothing=False)
 
 
+@dataclass(frozen=True)
+class Status:
+    active: bool
+    target: str | None  # a device type; None while the shim is off or torch is not imported
+    reason: str
+    patches: tuple[PatchStatus, ...]
+
+    def __str__(self) -> str:
+        states = Counter(patch.state for patch in self.patches)
+        lines = [f"target: {self.target} ({self.reason})"]
+        lines += [", ".join(f"{count} {name}" for name, count in states.most_common())] if states else []
+        lines += [f"{p.state}: {p.name} ({p.reason})" for p in self.patches if p.state in ("failed", "displaced")]
+        return "\n".join(lines)
+
+
+def status() -> Status:
+    """The target, why it was chosen, and the live state of each patch. Starts no device, and does not import torch."""
+    with state.lock:
+        if session := state[_Applied].session:
+            return Status(True, session.target.type, session.target.reason, session.statuses())
+        if import_hooks.waiting_for("torch"):
+            reason = "torch has not been imported"
+            return Status(True, None, reason, tuple(PatchStatus(g, g, "pending", reason) for g in catalogue.GROUPS))
+    killed = variables.word(variables.TOGGLE) in variables.OFF
+    return Status(False, None, "ACCEL_SHIM turns the shim off" if killed else "not applied", ())
+
+
 def _switch_to(wanted: Settings, all_or_nothing: bool = True) -> None:
-    with switch.lock:
-        previous = applied
-        if wanted == previous and (session is not None or not imports.is_ready("torch")):
+    with state.lock:
+        applied = state[_Applied]
+        previous = applied.settings
+        if wanted == previous and (applied.session or not import_hooks.is_ready("torch")):
             return
-        if not imports.is_ready("torch"):
-            patches.refuse_unknown_groups(wanted.skip)
-        revert()
+        if not import_hooks.is_ready("torch"):
+            catalogue.refuse_unknown_groups(wanted.skip)
+        had_session = applied.session is not None
         try:
-            _start(wanted, all_or_nothing)
+            _put_in_force(wanted, all_or_nothing)
         except BaseException:
-            revert()
-            if previous is not None:
-                _start(previous, all_or_nothing=False)
+            if not had_session:
+                revert()
+            if previous is not None and (had_session or previous != wanted):
+                _put_in_force(previous, all_or_nothing=False)
             raise
 
 
-def _start(wanted: Settings, all_or_nothing: bool) -> None:
-    global applied
-    applied = wanted
+def _put_in_force(wanted: Settings, all_or_nothing: bool) -> None:
+    state[_Applied].settings = state[Settings] = wanted
     _export(wanted)
-    if imports.is_ready("torch"):
-        _open_session(all_or_nothing)
+    if import_hooks.is_ready("torch"):
+        _update_session(all_or_nothing)
     else:
-        imports.when_imported("torch", _open_session)
+        import_hooks.when_imported("torch", _on_import_of_torch)
 
 
-def _open_session(all_or_nothing: bool = False) -> None:
-    global session
+def _on_import_of_torch() -> None:
+    with state.lock:
+        applied = state[_Applied]
+        if applied.settings is None or applied.session is not None:
+            return
+        try:
+            _update_session(all_or_nothing=False)
+        except BaseException:
+            _close_session()  # the settings stay, so that a second import is refused as well
+            raise
+
+
+def _update_session(all_or_nothing: bool) -> None:
     with _collector_paused():
         from .session import Session
 
-        with switch.lock:
-            if applied is not None and session is None:
-                session = Session(applied, all_or_nothing)
+        applied = state[_Applied]
+        applied.session = applied.session or Session()
+        applied.session.follow_settings(all_or_nothing)
+
+
+def _close_session() -> None:
+    applied = state[_Applied]
+    if applied.session:
+        applied.session.close()
+    applied.session = None
 
 
 @contextmanager
@@ -136,4 +185,4 @@ def _export(wanted: Settings) -> None:
             environ.export(name, value or None)
     site_folders = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
     if not any(Path(folder, "accel_shim.pth").exists() for folder in site_folders):
-        environ.export("PYTHONPATH", startup.python_path(os.environ.get("PYTHONPATH", "")))
+        environ.export("PYTHONPATH", variables.python_path(os.environ.get("PYTHONPATH", "")))

@@ -8,20 +8,22 @@ from collections.abc import Callable
 from importlib.metadata import entry_points
 from typing import Any
 
-from .engine import notices, report, switch
+from .engine import call_log, notices
 from .engine.changes import Wrap
 from .engine.patch import Fidelity, Patch
 from .errors import SettingError
+from .state import Lasting, state
 
 ENTRY_POINT_GROUP = "accel_shim"
 
-# While a session is open, it is told of each addition.
-on_patch: Callable[[Patch], None] | None = None
-on_vendor: Callable[[str], None] | None = None
 
-_patches: dict[str, Patch] = {}
-_vendors: dict[str, dict[str, Any]] = {}
-_searched = False
+class _Added(Lasting):
+    def __init__(self) -> None:
+        self.patches: dict[str, Patch] = {}
+        self.vendors: dict[str, dict[str, Any]] = {}
+        self.searched = False
+        self.on_patch: Callable[[Patch], None] | None = None
+        self.on_vendor: Callable[[str], None] | None = None
 
 
 def add_patch(target: str, wrapper: Callable[..., Any], *, reason: str, instead: str = "") -> None:
@@ -40,14 +42,15 @@ def add_patch(target: str, wrapper: Callable[..., Any], *, reason: str, instead:
         raise SettingError(f"add_patch() takes a function (original, *args, **kwargs), not {wrapper!r}.")
 
     def counted(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        report.note_call()
+        call_log.note_call()
         return wrapper(original, *args, **kwargs)
 
     author = str(sys._getframe(1).f_globals.get("__name__")).partition(".")[0].replace("__mp_main__", "__main__")
     patch = Patch(target, Wrap(counted), Fidelity.EMULATED, reason, instead, variant=author)
-    with switch.lock:
-        if _patches.setdefault(patch.name, patch) is patch and on_patch:
-            on_patch(patch)
+    with state.lock:
+        added = state[_Added]
+        if added.patches.setdefault(patch.name, patch) is patch and added.on_patch:
+            added.on_patch(patch)
 
 
 def add_vendor(
@@ -69,36 +72,42 @@ def add_vendor(
         "backend": backend,
         "visible_variables": (visible_variable,) if visible_variable else (),
     }
-    with switch.lock:
-        if _vendors.get(device_type) != row and on_vendor:
-            on_vendor(device_type)
-        _vendors[device_type] = row
+    with state.lock:
+        added = state[_Added]
+        if added.vendors.get(device_type) != row and added.on_vendor:
+            added.on_vendor(device_type)
+        added.vendors[device_type] = row
+
+
+def subscribe(on_patch: Callable[[Patch], None] | None, on_vendor: Callable[[str], None] | None) -> None:
+    """Whom to tell of each addition from now on."""
+    state[_Added].on_patch, state[_Added].on_vendor = on_patch, on_vendor
 
 
 def added_patches() -> list[Patch]:
-    _load()
-    return list(_patches.values())
+    _load_entry_points()
+    return list(state[_Added].patches.values())
 
 
 def added_vendors() -> list[dict[str, Any]]:
     """The fields of each row for the vendor table."""
-    _load()
-    return list(_vendors.values())
+    _load_entry_points()
+    return list(state[_Added].vendors.values())
 
 
-def _load() -> None:
-    global _searched
-    with switch.lock:
-        if _searched:
+def _load_entry_points() -> None:
+    with state.lock:
+        added = state[_Added]
+        if added.searched:
             return
-        _searched = True
+        added.searched = True
         for entry in entry_points(group=ENTRY_POINT_GROUP):
             try:
                 loaded = entry.load()
                 if callable(loaded):
                     loaded()
             except Exception as error:
-                _searched = not notices.strict  # so that a second attempt is refused as well
+                added.searched = not notices.is_strict()  # so that a second attempt is refused as well
                 notices.warn(
                     f"The extension {entry.name} ({entry.value}) failed to load ({type(error).__name__}: {error}). "
                     "Upgrade or uninstall the package that brings it."

@@ -1,96 +1,128 @@
-"""The patches at work in a process that has imported torch, from apply() until revert()."""
+"""The patches at work in a process that has imported torch, from the first apply() until revert()."""
 
 from __future__ import annotations
 
 import os
 import sys
-from typing import TYPE_CHECKING
+from functools import partial
 
-import torch
-
-from . import extensions, patches, targets
-from .engine import callers, environ, notices, switch
+from . import caller_roles, catalogue, extensions, integrations, other_shims, targets, vendors
+from .engine import call_log, callers, environ, import_hooks, notices, versions
 from .engine.patch import Patch
-from .engine.registry import Registry
+from .engine.registry import PatchStatus, Registry
 from .errors import SettingError
-from .settings import Settings, rank, refuse_unknown_patches
-from .targets import audiences, rivals
+from .settings import Settings, rank
+from .state import state
+from .targets.target import Target
+from .variables import ANNOUNCED
 
-if TYPE_CHECKING:
-    from .reporting import Recorder
-
-_OLDEST_TORCH = (2, 7)
-_ANNOUNCED = "ACCEL_SHIM_ANNOUNCED"  # the target that a parent process has named already
+_OLDEST_TORCH = "2.7"
 
 
 class Session:
-    """Making one applies the patches. If that raises, none is left applied."""
-
-    def __init__(self, settings: Settings, all_or_nothing: bool) -> None:
+    def __init__(self) -> None:
         _refuse_old_torch()
-        self.settings = settings
-        self.registry = Registry({}, self._excuse)
-        self._recorder: Recorder | None = None
-        try:
-            notices.configure(settings.strict)
-            groups = patches.catalogue()
-            refuse_unknown_patches(settings.skip, [*groups, *(p.name for group in groups.values() for p in group)])
-            self.registry = Registry(groups, self._excuse)
-            self.rival = rivals.active()
-            if self.rival:
-                notices.warn(rivals.complaint(self.rival))
-            targets.begin(settings, self._on_change)
-            self._assign_roles()
-            self._start_report()  # first, because a patch is built to count only while there is a tally
-            self.registry.open(all_or_nothing)
-        except BaseException:
-            self.close()
-            raise
-        extensions.on_patch, extensions.on_vendor = self._on_patch, self._on_vendor
-        switch.on = True
+        self._registry = Registry(self._skip_reason)
+        self._followed: Settings | None = None
+        self._other_shim = other_shims.active()
+
+    @property
+    def target(self) -> Target:
+        return targets.detected()
+
+    def follow_settings(self, all_or_nothing: bool) -> None:
+        """Bring the patches into line with the settings. What the program has set up through them is not theirs."""
+        settings, previous = state[Settings], self._followed
+        if settings.skip:
+            catalogue.refuse_unknown_names(settings.skip)
+        if previous is None and self._other_shim:
+            notices.warn(other_shims.came_first(self._other_shim))
+        if previous is None or previous.device != settings.device:
+            targets.choose(vendors.table, self._on_change)
+        self._followed = settings
+        self._assign_roles()
+        self._follow_report(settings.report)  # first, because a patch is built to count only while there is a log
+        if previous is None:
+            self._open(all_or_nothing)
+        else:
+            # A wrapper holds the one beneath it, so one cannot come or go alone.
+            changed = any(getattr(previous, name) != getattr(settings, name) for name in ("skip", "device", "report"))
+            self._registry.reinstall(wrappers=changed, all_or_nothing=all_or_nothing)
+        state.on = True
         self._announce()
 
     def close(self) -> None:
-        switch.on = False
-        extensions.on_patch = extensions.on_vendor = None
-        self.registry.close()
-        if self._recorder:
-            self._recorder.stop()
-        targets.end()
-        notices.configure(False)
+        state.on = False
+        extensions.subscribe(None, None)
+        self._registry.close()
+        self._follow_report(None)
 
-    def _start_report(self) -> None:
-        if self.settings.report:
-            from . import reporting
+    def statuses(self) -> tuple[PatchStatus, ...]:
+        for library in integrations.LIBRARIES:
+            self._load_integration(library)
+        return tuple(sorted(self._registry.statuses(), key=lambda patch: catalogue.GROUPS.index(patch.group)))
 
-            self._recorder = reporting.recorder(self.settings.report, _ANNOUNCED not in os.environ and not rank())
-            self._recorder.start(targets.presumed)
+    def _open(self, all_or_nothing: bool) -> None:
+        for group, records in catalogue.core().items():
+            self._registry.add(group, records, fails_alone=group == catalogue.EXTENSIONS)
+        self._registry.open(all_or_nothing)
+        extensions.subscribe(self._on_patch, self._on_vendor)
+        for library in integrations.LIBRARIES:
+            import_hooks.when_imported(library, partial(self._on_library, library))
+        if not self._other_shim and self.target.type != "cuda":
+            other_shims.watch()
+
+    def _follow_report(self, path: str | None) -> None:
+        if path or call_log.is_on():
+            from .tools import report
+
+            report.record_to(path, leads_job=ANNOUNCED not in os.environ and not rank())
+
+    def _on_library(self, library: str) -> None:
+        with state.lock:
+            if self._load_integration(library):
+                is_wanted = integrations.LIBRARIES[library] not in state[Settings].skip and self.target.type != "cuda"
+                if is_wanted and (warning := integrations.version_warning(library)):
+                    notices.say_once(warning)
+            self._registry.refresh()
+
+    def _load_integration(self, library: str) -> bool:
+        """False if it cannot be loaded, which takes nothing else with it."""
+        group = integrations.LIBRARIES[library]
+        try:
+            records = integrations.load(library).PATCHES
+        except Exception as error:
+            self._registry.add_failure(group, library, f"{type(error).__name__}: {error}")
+            return False
+        self._registry.add(group, records, fails_alone=True)
+        return True
 
     def _on_patch(self, patch: Patch) -> None:
-        self.registry.add(patches.EXTENSIONS, patch)
+        self._registry.add(catalogue.EXTENSIONS, [patch], fails_alone=True)
+        self._registry.refresh()
 
     def _on_vendor(self, device_type: str) -> None:
-        if targets.is_settled():
+        if targets.is_confirmed():
             raise SettingError(
-                f"add_vendor({device_type!r}) comes too late: the target is {targets.current().type} already. "
+                f"add_vendor({device_type!r}) comes too late: the target is {self.target.type} already. "
                 "Call it before the first use of a device, or from an entry point."
             )
 
     def _on_change(self) -> None:
-        """The first use of a device has settled the target, or a patch's condition has changed."""
+        """The first use of a device has confirmed the target, or a patch's condition has changed."""
         self._assign_roles()
-        self.registry.refresh()
+        self._registry.refresh()
         self._announce()
 
     def _assign_roles(self) -> None:
-        callers.configure(audiences.framework(targets.presumed()), [*audiences.LIBRARIES, *self.settings.truthful])
+        callers.configure(caller_roles.framework(self.target), caller_roles.LIBRARIES, state[Settings].truthful)
 
-    def _excuse(self, group: str, patch: Patch) -> str | None:
-        vendor = targets.presumed().vendor
-        if group in self.settings.skip or patch.name in self.settings.skip:
+    def _skip_reason(self, group: str, patch: Patch) -> str | None:
+        vendor, skip = self.target.vendor, state[Settings].skip
+        if group in skip or patch.name in skip:
             return "left out by ACCEL_SHIM_SKIP or skip="
-        if self.rival and not patch.even_on_cuda:
-            return f"{self.rival} has patched torch already"
+        if self._other_shim and not patch.even_on_cuda:
+            return f"{self._other_shim} has patched torch already"
         if vendor.type == "cuda" and not patch.even_on_cuda:
             return "torch is left untouched on real CUDA or ROCm"
         if not patch.needed_on(vendor):
@@ -99,11 +131,11 @@ class Session:
 
     def _announce(self) -> None:
         """One line a job: children inherit the marker, and of ranks started side by side only the first speaks."""
-        target = targets.presumed()
-        if os.environ.get(_ANNOUNCED) == target.type or self.rival:
+        target = self.target
+        if os.environ.get(ANNOUNCED) == target.type or self._other_shim:
             return
-        is_first = _ANNOUNCED not in os.environ
-        environ.export(_ANNOUNCED, target.type)
+        is_first = ANNOUNCED not in os.environ
+        environ.export(ANNOUNCED, target.type)
         if not rank() or not is_first:
             what = "CUDA is real here, so torch is left untouched" if target.type == "cuda" else "CUDA code runs on"
             where = "" if target.type == "cuda" else f" {target.type}"
@@ -111,9 +143,8 @@ class Session:
 
 
 def _refuse_old_torch() -> None:
-    found = tuple(int(part) for part in torch.__version__.split(".")[:2])
-    if found < _OLDEST_TORCH:
+    if not versions.is_within("torch", since=_OLDEST_TORCH):
         raise SettingError(
-            f"accel_shim needs torch {'.'.join(map(str, _OLDEST_TORCH))} or later, and this is {torch.__version__}. "
+            f"accel_shim needs torch {_OLDEST_TORCH} or later, and this is {versions.of('torch')}. "
             "Upgrade torch together with your vendor's plugin, or set ACCEL_SHIM=0."
         )

@@ -9,52 +9,76 @@ from enum import IntEnum
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-_PACKAGE = __file__.rsplit(os.sep, 2)[0] + os.sep
-OWN_FOLDERS = tuple(_PACKAGE + part + os.sep for part in ("engine", "targets", "patches"))
+from ..state import state
+from . import compiled_callers, locations
+
+# Frames of these folders lie between a caller and what it called.
+OWN_PACKAGES = ("engine", "targets", "vendors", "patches", "integrations")
+OWN_FOLDERS = tuple(locations.PACKAGE_FOLDER + part + os.sep for part in OWN_PACKAGES)
+_PYTHONS_OWN = sys.stdlib_module_names | {"typing_extensions"}  # whose @deprecated wraps many of torch's names
+_ENTRIES = ("accel_shim", "accel_shim.startup")
 
 
 class Role(IntEnum):
     FRAMEWORK = 0  # the patched framework and its vendor plugins
-    LIBRARY = 1  # knows the real device, and must hear the truth about it
+    LIBRARY = 1  # knows the real device, and must be told the truth about it
     APPLICATION = 2  # believes that it runs on CUDA
 
 
-_named: dict[str, Role] = {}
-_roles: dict[str, Role] = {}  # by module, as they are met
-_everyone_else = Role.APPLICATION
+class _Roles(dict[tuple[Any, Any], Role]):
+    """By module name and file, as they are met."""
+
+    def __init__(
+        self, framework: Iterable[str] = (), libraries: Iterable[str] = (), truthful: Iterable[str] = ()
+    ) -> None:
+        self._by_name = dict.fromkeys(truthful, Role.LIBRARY) | dict.fromkeys(framework, Role.FRAMEWORK)
+        self._everyone_else = self._by_name.pop("*", Role.APPLICATION)
+        self._libraries = frozenset(libraries)
+
+    def __missing__(self, key: tuple[Any, Any]) -> Role:
+        self[key] = role = self._judge(*key)
+        return role
+
+    def _judge(self, module: Any, file: Any) -> Role:
+        if not isinstance(module, str):
+            return self._everyone_else
+        package = module
+        while package and package not in self._by_name:
+            package = package.rpartition(".")[0]
+        if package:
+            return self._by_name[package]
+        top = module.partition(".")[0]
+        is_library = top in self._libraries and (not isinstance(file, str) or locations.is_installed_as(top, file))
+        return Role.LIBRARY if is_library else self._everyone_else
 
 
-def configure(framework: Iterable[str], libraries: Iterable[str]) -> None:
-    """Give packages, and all below them, their roles. The library "*" is everyone."""
-    global _named, _roles, _everyone_else
-    _named = dict.fromkeys(libraries, Role.LIBRARY) | dict.fromkeys(framework, Role.FRAMEWORK)
-    _everyone_else = _named.pop("*", Role.APPLICATION)
-    _roles = {}
+def configure(framework: Iterable[str], libraries: Iterable[str], truthful: Iterable[str]) -> None:
+    """Give packages, and all below them, their roles.
+
+    One of `libraries` counts only where it is installed. The user names `truthful`, in which "*" is everyone.
+    """
+    state[_Roles] = _Roles(framework, libraries, truthful)
 
 
-def role() -> Role:
-    """The role of the code that called into the shim."""
-    return role_of(caller().f_globals)
+def role(called: str = "") -> Role:
+    """The role of the code that called into the shim. `called` is the name of what it called, if that is known."""
+    frame = caller()
+    if called and called not in frame.f_code.co_names and (namespace := compiled_callers.between(frame)):
+        return role_of(namespace)
+    return role_of(frame.f_globals)
 
 
-def role_of(namespace: dict[str, object]) -> Role:
+def role_of(namespace: dict[str, Any]) -> Role:
     module = namespace.get("__name__")
     if module == "__main__":  # `python -m torch.distributed.run` is torch all the same
         module = namespace.get("__package__") or module
-    if not isinstance(module, str):
-        return _everyone_else
-    if module not in _roles:
-        package = module
-        while package and package not in _named:
-            package = package.rpartition(".")[0]
-        _roles[module] = _named.get(package, _everyone_else)
-    return _roles[module]
+    return state[_Roles][module, namespace.get("__file__")]
 
 
 def caller() -> FrameType:
     """The nearest frame that is not the shim's."""
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(OWN_FOLDERS):
+    while frame.f_code.co_filename.startswith(OWN_FOLDERS) and frame.f_back:
         frame = frame.f_back
     return frame
 
@@ -63,7 +87,7 @@ def is_own(code: CodeType) -> bool:
     return code.co_filename.startswith(OWN_FOLDERS)
 
 
-def speaking_for(namespace: dict[str, Any], file: str, line: int) -> Callable[..., Any]:
+def caller_at(namespace: dict[str, Any], file: str, line: int) -> Callable[..., Any]:
     """A `call(function, *args, **kwargs)` whose frame passes for that line of a module, which is not running."""
     template = lambda function, /, *args, **kwargs: function(*args, **kwargs)  # noqa: E731 (all on one line)
     return FunctionType(template.__code__.replace(co_filename=file, co_firstlineno=line), namespace)
@@ -84,7 +108,3 @@ def call_site() -> FrameType:
             library = library or (frame if found is Role.LIBRARY else None)
         frame = frame.f_back
     return library or nearest
-
-
-_PYTHONS_OWN = sys.stdlib_module_names | {"typing_extensions"}  # whose @deprecated wraps many of torch's names
-_ENTRIES = ("accel_shim", "accel_shim.startup")

@@ -5,17 +5,15 @@ Each method that `dataclass` writes is compiled during apply(), so these ask for
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from . import callers, layers, proxies, report, switch, writer
+from . import call_log, callers, layers, proxies, switch, writer
+from .arguments import Call
 from .callers import Role
-from .patch import Installed, Patch
-
-Function = Callable[..., Any]
+from .patch import Function, Installed, Patch
 
 
 @dataclass(eq=False, repr=False)
@@ -26,34 +24,27 @@ class Wrap:
     serves: Role = Role.FRAMEWORK
 
     def install(self, patch: Patch) -> Installed:
-        return writer.wrap(patch, lambda original: layers.label(self._guard(original), patch, original, self.serves))
+        return writer.wrap(
+            patch, lambda original: layers.label(self._guard(original, patch), patch, original, self.serves)
+        )
 
-    def _guard(self, original: Function) -> Function:
+    def _guard(self, original: Function, patch: Patch) -> Function:
         wrapper, serves = self.wrapper, self.serves
+        name = next(
+            part for part in reversed(patch.path.split(".")) if not part.endswith("__")
+        )  # as a caller spells it
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            if not switch.active() or (serves and callers.role() < serves):
+            if not switch.active() or (serves and callers.role(name) < serves):
                 return original(*args, **kwargs)
             try:
                 return wrapper(original, *args, **kwargs)
             except TypeError:
-                if _fits(original, args, kwargs):
+                if Call("", args, kwargs).fits(layers.unpatched(original)):
                     raise
             return original(*args, **kwargs)  # which refuses these arguments in its own words
 
         return call
-
-
-def _fits(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    try:
-        signature = inspect.signature(layers.unpatched(function), follow_wrapped=False)
-    except (TypeError, ValueError):  # written in C
-        return True
-    try:
-        signature.bind(*args, **kwargs)
-    except TypeError:
-        return False
-    return True
 
 
 @dataclass(eq=False, repr=False)
@@ -67,12 +58,12 @@ class Replace:
         return Wrap(self._instead, self.serves).install(patch)
 
     def _instead(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        report.note_call()
+        call_log.note_call()
         return self.function(*args, **kwargs)
 
 
 @dataclass(eq=False, repr=False)
-class WrapHot:
+class Decorate:
     """Call `build(original)` in a callable's place, with no guard in between: it must ask `switch` itself."""
 
     build: Callable[[Function], Function]
@@ -86,7 +77,7 @@ class WrapClass(Wrap):
 
     def install(self, patch: Patch) -> Installed:
         def build(original: type) -> object:
-            call = layers.label(self._guard(original), patch, original, self.serves)
+            call = layers.label(self._guard(original, patch), patch, original, self.serves)
             return proxies.for_class(original, patch.target, call, lambda: None)
 
         return writer.replace_everywhere(patch, build)
@@ -101,13 +92,15 @@ class StandIn:
 
     def install(self, patch: Patch) -> Installed:
         def build(original: type) -> object:
-            call = layers.label(Wrap(self._construct, Role.LIBRARY)._guard(original), patch, original, Role.LIBRARY)
+            call = layers.label(
+                Wrap(self._construct, Role.LIBRARY)._guard(original, patch), patch, original, Role.LIBRARY
+            )
             return proxies.for_class(original, patch.target, call, self._backing_for_caller)
 
         return writer.replace_everywhere(patch, build)
 
     def _construct(self, original: type, /, *args: Any, **kwargs: Any) -> Any:
-        report.note_call()
+        call_log.note_call()
         return (self.construct or self.backing())(*args, **kwargs)
 
     def _backing_for_caller(self) -> type | None:
@@ -129,6 +122,7 @@ class Effect:
     """Stay inside `context()` while the patch is applied: for a change that is not an attribute."""
 
     context: Callable[[], AbstractContextManager[Any]]
+    repeats: bool = False  # whether to leave and enter again when a setting changes
 
     def install(self, patch: Patch) -> Installed:
         entered = UndoStack()

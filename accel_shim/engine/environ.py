@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import os
 
-_written: dict[str, tuple[str | None, str | None]] = {}  # name -> (value before, value that we gave it)
+from ..state import state
+
+
+class _Exported(dict[str, tuple[str | None, str | None]]):
+    """By name: the value before, and the value that we gave it."""
+
+    def close(self) -> None:
+        while self:
+            name, (before, ours) = self.popitem()
+            if os.environ.get(name) == ours:  # a value that the program has set since is its own
+                _put(name, before)
 
 
 def export(name: str, value: str | None) -> None:
     """Set a variable, or unset it with None."""
-    before = _written[name][0] if name in _written else os.environ.get(name)
-    _written[name] = before, value
+    exported = state[_Exported]
+    before = exported[name][0] if name in exported else os.environ.get(name)
+    exported[name] = before, value
     _put(name, value)
-
-
-def restore() -> None:
-    while _written:
-        name, (before, ours) = _written.popitem()
-        if os.environ.get(name) == ours:  # a value that the program has set since is its own
-            _put(name, before)
 
 
 def _put(name: str, value: str | None) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from . import proxies, report, swap
+from . import call_log, code_swap, proxies
 from .callers import Role
 from .patch import Patch
 
@@ -19,13 +19,13 @@ class Layer(NamedTuple):
 
 def label(call: Callable[..., Any], patch: Patch, original: Any, serves: Role = Role.FRAMEWORK) -> Callable[..., Any]:
     """`call`, ready to be installed."""
-    installed = report.attributed(patch, call)
+    installed = call_log.attributed(patch, call)
     vars(installed)["layer"] = Layer(patch, original, call, serves)
     return installed
 
 
 def top(function: object) -> Layer | None:
-    return getattr(swap.call_of(function) or proxies.call_of(function), "layer", None)
+    return getattr(code_swap.call_of(function) or proxies.call_of(function), "layer", None)
 
 
 def walk(function: object) -> Iterator[Layer]:

@@ -2,33 +2,35 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from types import FrameType
 
 from ..errors import ShimError, ShimWarning
-from . import callers, report
+from ..settings import Settings, rank
+from ..state import state
+from . import call_log, callers
 
-strict = False
-_said: set[tuple[str, int, str]] = set()
+
+class _Said(set[object]):
+    pass
 
 
-def configure(raise_instead: bool) -> None:
-    global strict
-    strict = raise_instead
-    _said.clear()
+def is_strict() -> bool:
+    return state[Settings].strict
 
 
 def warn(message: str, *, everywhere_once: bool = False) -> None:
     """Warn at the user's line, or raise in strict mode. Keep run-time values out of `message`: it is remembered."""
     frame = callers.call_site()
     file, line = frame.f_code.co_filename, frame.f_lineno
-    report.note_deviation(message)
-    if strict:
+    call_log.note_deviation(message)
+    if is_strict():
         raise ShimError(f"{file}:{line}: {message} (This is an error because strict mode is on.)")
-    key = ("", 0, message) if everywhere_once else (file, line, message)
-    if key not in _said:
+    key = message if everywhere_once else (file, line, message)
+    if key not in state[_Said]:
         warn_at(frame, ShimWarning(message), remember=False)
-        _said.add(key)
+        state[_Said].add(key)
 
 
 def warn_at(frame: FrameType, warning: Warning, *, remember: bool = True) -> None:
@@ -37,3 +39,10 @@ def warn_at(frame: FrameType, warning: Warning, *, remember: bool = True) -> Non
     registry = namespace.setdefault("__warningregistry__", {}) if remember else None
     module = str(namespace.get("__name__", "<string>"))
     warnings.warn_explicit(warning, type(warning), frame.f_code.co_filename, frame.f_lineno, module, registry)
+
+
+def say_once(message: str) -> None:
+    """A fault of the installation, which belongs to no line. No warning filter hides it, and only one rank says it."""
+    if message not in state[_Said] and not rank():
+        print(f"accel_shim: {message}", file=sys.stderr)
+    state[_Said].add(message)

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from enum import Enum
+from functools import cached_property
 from typing import Any, Protocol
+
+Function = Callable[..., Any]
+MISSING: Any = object()  # an argument that the caller did not give
 
 
 class Fidelity(str, Enum):
@@ -18,8 +23,19 @@ class Fidelity(str, Enum):
         return self.value
 
 
+ROUTED, EMULATED, IGNORED, UNSUPPORTED = Fidelity
+
+
 class Absent(Exception):
-    """This version of the library lacks what a patch needs. The patch is skipped, with this as the reason."""
+    """This build or version of the library has nothing for a patch to do. It is skipped, with this as the reason."""
+
+
+class NotFound(Absent):
+    """A name is not there. If that is a private one, it has probably moved, and the patch is lost."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"this version of {re.split('[.:]', name)[0]} has no {name.replace(':', '.')}")
+        self.name = name
 
 
 class Installed(Protocol):
@@ -45,22 +61,42 @@ class Patch:
     only_on: Callable[[Any], bool] | None = None
     variant: str = ""  # tells apart two patches of one attribute
     even_on_cuda: bool = False
+    needs: tuple[str, ...] = ()  # the private names that the change uses, written as `target` is
+    # The releases of the library that are known to have its private names. In others, their absence is no loss.
+    since: str = ""
+    before: str = ""
 
-    @property
+    @cached_property
     def module(self) -> str:
         return self.target.partition(":")[0]
+
+    @property
+    def package(self) -> str:
+        return self.module.partition(".")[0]
 
     @property
     def path(self) -> str:
         return self.target.partition(":")[2]
 
-    @property
+    @cached_property
     def name(self) -> str:
         dotted = self.target.replace(":", ".")
         return f"{dotted}[{self.variant}]" if self.variant else dotted
+
+    @cached_property
+    def private_names(self) -> tuple[str, ...]:
+        return (self.target, *self.needs) if _PRIVATE.search(self.target) else self.needs
 
     def fidelity_on(self, vendor: object) -> Fidelity:
         return self.fidelity if isinstance(self.fidelity, Fidelity) else self.fidelity(vendor)
 
     def needed_on(self, vendor: object) -> bool:
         return self.only_on is None or self.only_on(vendor)
+
+
+_PRIVATE = re.compile(r"[.:]_(?!_\w+__\b)")
+
+
+def needing(names: Iterable[str], *patches: Patch) -> list[Patch]:
+    """The patches, each of which also needs these private names."""
+    return [replace(patch, needs=(*patch.needs, *names)) for patch in patches]

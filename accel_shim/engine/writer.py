@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from types import ModuleType
+from collections.abc import Callable
+from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
 import wrapt
 
-from . import proxies
-from .patch import Absent, Installed, Patch
-from .swap import Swap, can_swap
+from . import proxies, references
+from .code_swap import Swap, can_swap
+from .patch import Absent, Installed, NotFound, Patch
 
 Build = Callable[[Any], Any]
+
+
+def find(name: str) -> Any:
+    """The object called "module:attribute.path", in a module that is imported."""
+    module, _, path = name.partition(":")
+    try:
+        return attrgetter(path)(sys.modules[module])
+    except AttributeError:
+        raise NotFound(name) from None
 
 
 def wrap(patch: Patch, build: Build) -> Installed:
@@ -34,21 +43,21 @@ def assign(patch: Patch, build: Build) -> Installed:
 
 
 def replace_everywhere(patch: Patch, build: Build) -> Installed:
-    """Assign, and rebind the copies that `from module import name` made."""
+    """Assign, and rebind the references that were taken earlier, as by `from module import name`."""
     return _Assigned(_Slot(patch), build, with_copies=True)
 
 
 class _Slot:
     def __init__(self, patch: Patch) -> None:
         *parents, self.attribute = patch.path.split(".")
-        self.package = patch.module.partition(".")[0]
+        self.package = patch.package
         self.owner: Any = sys.modules[patch.module]
         try:
             for parent in parents:
                 self.owner = getattr(self.owner, parent)
             self.read()
         except AttributeError:
-            raise Absent(f"this version of {self.package} has no {patch.target.replace(':', '.')}") from None
+            raise NotFound(patch.target) from None
         self.inherited = self.attribute not in vars(self.owner)
 
     def read(self) -> Any:
@@ -83,10 +92,10 @@ class _Assigned:
     def __init__(self, slot: _Slot, build: Build, with_copies: bool = False) -> None:
         self._slot, self._original = slot, slot.read()
         self._new = build(self._original)
-        self._with_copies = with_copies and isinstance(slot.owner, ModuleType)
+        self._with_copies = with_copies
         setattr(slot.owner, slot.attribute, self._new)
         if self._with_copies:
-            _rebind(self._original, self._new, spare=slot.package)
+            references.rebind(self._original, self._new, spare=slot.package)
 
     def in_place(self) -> bool:
         return self._slot.leads_to(self._new)
@@ -102,41 +111,4 @@ class _Assigned:
         else:
             setattr(slot.owner, slot.attribute, self._original)
         if self._with_copies:
-            _rebind(self._new, self._original)
-
-
-_rebinds: list[tuple[Any, Any, str | None]] = []
-
-
-def _rebind(old: object, new: object, spare: str | None = None) -> None:
-    _rebinds.append((old, new, spare))
-
-
-@contextmanager
-def batch() -> Iterator[None]:
-    """Do all the rebinding of the writes inside in one pass over the loaded modules."""
-    try:
-        yield
-    finally:
-        pending = _rebinds[:]
-        _rebinds.clear()
-        if pending:
-            _rebind_globals(pending)
-
-
-def _rebind_globals(rebinds: list[tuple[Any, Any, str | None]]) -> None:
-    successors = {id(old): new for old, new, _ in rebinds}
-    # A package's private copies of its own originals are left alone: it compares and pickles them by identity.
-    spared = {spare for _, _, spare in rebinds}
-    spared = set() if None in spared else spared | sys.stdlib_module_names
-    for name, module in sys.modules.copy().items():
-        if name.partition(".")[0] in spared or not issubclass(type(module), ModuleType):
-            continue
-        namespace = ModuleType.__getattribute__(module, "__dict__")  # without waking a lazy module
-        if successors.keys().isdisjoint(map(id, list(namespace.values()))):
-            continue
-        for key, value in list(namespace.items()):
-            for _ in rebinds:  # an attribute that is patched twice takes two steps
-                if id(value) not in successors:
-                    break
-                namespace[key] = value = successors[id(value)]
+            references.rebind(self._new, self._original)

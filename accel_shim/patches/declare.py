@@ -8,12 +8,9 @@ from typing import Any, NoReturn
 from .. import targets
 from ..engine.callers import Role
 from ..engine.changes import Replace
-from ..engine.patch import Fidelity, Patch
-from ..targets.vendors import Vendor
+from ..engine.patch import ROUTED, UNSUPPORTED, Fidelity, Function, Patch
+from ..targets.vendor import Vendor
 
-ROUTED, EMULATED, IGNORED, UNSUPPORTED = Fidelity
-Function = Callable[..., Any]
-OMITTED: Any = object()  # an argument that the caller did not give
 Grade = Fidelity | Callable[[Vendor], Fidelity]
 
 
@@ -23,7 +20,7 @@ def cuda(name: str, function: Function, fidelity: Grade, reason: str, instead: s
 
 
 def probe(name: str, function: Function, fidelity: Grade, reason: str, instead: str = "") -> Patch:
-    """A question about CUDA. `function` answers application code; everyone else hears the truth."""
+    """A question about CUDA. `function` answers application code; everyone else is told the truth."""
     return Patch(f"torch.cuda:{name}", Replace(function, Role.APPLICATION), fidelity, reason, instead)
 
 
@@ -36,7 +33,7 @@ def unsupported(name: str, reason: str, way_out: str = "") -> Patch:
     """A name that is NVIDIA's by nature. For a class, give its `__init__` or `__new__`."""
 
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise targets.presumed().lacks(name.removesuffix(".__init__").removesuffix(".__new__"), way_out)
+        raise targets.detected().lacks(name.removesuffix(".__init__").removesuffix(".__new__"), way_out)
 
     return cuda(name, refuse, UNSUPPORTED, reason, way_out)
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from .. import targets
 from ..engine import notices
-from ..engine.patch import Patch
+from ..engine.patch import EMULATED, IGNORED, ROUTED, Patch
 from ..targets.translation import card_of
-from .declare import EMULATED, IGNORED, ROUTED, cuda, listed, routed_else
+from .declare import cuda, listed, routed_else
 
 
 def _mem_get_info(device: Any = None) -> tuple[int, int]:
@@ -66,7 +66,7 @@ def _summary(device: Any = None, abbreviated: bool = False) -> str:
 
 
 def _empty_cache() -> None:
-    target = targets.presumed()  # libraries call this just in case, which must not start a runtime
+    target = targets.detected()  # libraries call this just in case, which must not start a runtime
     if target.has("empty_cache"):
         target.call("empty_cache")
 

@@ -14,14 +14,14 @@ from .. import targets
 from ..engine import callers, notices, switch
 from ..engine.callers import Role
 from ..engine.changes import Assign, Wrap
-from ..engine.patch import Patch
+from ..engine.patch import EMULATED, ROUTED, UNSUPPORTED, Function, Patch
 from ..targets.translation import card_of, index_of, parse, translate_type
-from .declare import EMULATED, ROUTED, UNSUPPORTED, Function, cuda, routed_else
+from .declare import cuda, routed_else
 
 
 def _seeding(every_card: bool) -> Function:
     def manual_seed(seed: int) -> None:
-        target = targets.presumed()  # seeding is lazy on CUDA, and programs do it before they fork or choose cards
+        target = targets.detected()  # seeding is lazy on CUDA, and programs do it before they fork or choose cards
         if target.is_visible():
             target.manual_seed(int(seed), every_card)
 
@@ -69,7 +69,7 @@ def _set_states(new_states: Iterable[torch.Tensor]) -> None:
 
 
 class _DefaultGenerators(Sequence[torch.Generator]):
-    """torch.cuda.default_generators, read when it is used. It stays empty for those who hear the truth."""
+    """torch.cuda.default_generators, read when it is used. It stays empty for those who are told the truth."""
 
     def _generators(self) -> tuple[torch.Generator, ...]:
         if not switch.active() or callers.role() is not Role.APPLICATION:
@@ -97,7 +97,7 @@ def _fork_rng(
     if len(args) > 2:
         args, kwargs["device_type"] = args[:2], args[2]
     device_type = translate_type(kwargs.get("device_type") or "cuda")
-    if device_type != targets.presumed().type:
+    if device_type != targets.detected().type:
         return original(devices, enabled, *args, **kwargs)
     if device_type == "cpu":
         return original([], enabled, *args, **kwargs | {"device_type": "cuda"})  # the host's state is always forked

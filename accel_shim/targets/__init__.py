@@ -1,76 +1,102 @@
 """The target: the device that stands in for CUDA.
 
-It is chosen twice. `presumed()` is chosen at activation, without starting any device runtime, so that forking stays
-safe. `current()` settles the choice at the first use of a device, when probes are allowed and late plugins have loaded.
+It is chosen twice. `detected()` is chosen at activation, without starting any device runtime, so that forking stays
+safe. `current()` confirms the choice at the first use of a device, when probes are allowed and late plugins are in.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-from ..engine import switch
 from ..settings import Settings, forced_device
+from ..state import Lasting, state
 from . import detection, visibility
 from .target import Target
 
-settings = Settings()
-# Each device that has been seen, and what it becomes: None if it stays. The hot paths hold this very dict.
-placements: dict[object, object] = {}
-on_first_use: list[Callable[[], None]] = []  # called when something is first placed on a card
 
-_presumed: Target | None = None
-_settled: Target | None = None
-_on_change: Callable[[], None] | None = None
+class _Choice(Lasting):
+    """The table outlasts revert(), for a call that another thread is in the middle of."""
+
+    table: Callable[[], detection.Table]
+
+    def __init__(self) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.detected: Target | None = None
+        self.confirmed: Target | None = None
+        self.on_change: Callable[[], None] | None = None
+        self.on_first_use: list[Callable[[], None]] = []
+
+    def detect(self, may_start_runtime: bool) -> Target:
+        """A target that stays the same stays the same object, which knows whether its cards are in use."""
+        found = detection.detect(self.table(), state[Settings].device, may_start_runtime, visibility.export_for)
+        if self.confirmed is None or self.confirmed.type != found.type:
+            return found
+        self.confirmed.reason = found.reason
+        return self.confirmed
 
 
-def begin(chosen_with: Settings, on_change: Callable[[], None]) -> None:
-    global settings, _presumed, _on_change
-    settings = chosen_with
-    _presumed = detection.detect(settings.device, may_start_runtime=False, before_probing=visibility.steer)
-    _on_change = on_change
+def choose(table: Callable[[], detection.Table], on_change: Callable[[], None]) -> None:
+    """Detect the target that the settings ask for, at activation or when they have changed."""
+    choice = state[_Choice]
+    choice.table = table
+    found = choice.detect(may_start_runtime=choice.confirmed is not None)
+    if found is not choice.confirmed:
+        choice.confirmed = None
+        state.placements.clear()
+    choice.detected, choice.on_change = found, on_change
 
 
-def end() -> None:
-    global settings, _presumed, _settled, _on_change
-    settings, _presumed, _settled, _on_change = Settings(), None, None, None
-    placements.clear()
-    on_first_use.clear()
-
-
-def presumed() -> Target:
-    return _presumed or detection.detect(forced_device(), may_start_runtime=False)
+def detected() -> Target:
+    choice = state[_Choice]
+    return choice.detected or detection.detect(choice.table(), forced_device(), may_start_runtime=False)
 
 
 def current() -> Target:
-    return _settled or _settle()
+    return state[_Choice].confirmed or _confirm()
 
 
-def is_settled() -> bool:
-    return _settled is not None
+def is_confirmed() -> bool:
+    return state[_Choice].confirmed is not None
+
+
+def start_using(target: Target) -> None:
+    target.in_use = True
+    for callback in state[_Choice].on_first_use:
+        callback()
+
+
+def on_first_use(callback: Callable[[], None]) -> None:
+    """Call now if something has been placed on a card, else when something is."""
+    if detected().in_use:
+        callback()
+    elif callback not in state[_Choice].on_first_use:
+        state[_Choice].on_first_use.append(callback)
 
 
 def follow_environment() -> None:
     """The program has changed one of CUDA's variables. That counts until the first use of a card, and for children."""
-    target = presumed()
-    visibility.steer(target.vendor)
+    target = detected()
+    visibility.export_for(target.vendor)
     if not target.in_use:
         visibility.check_order(target.vendor)
 
 
 def refresh_patches() -> None:
     """For a patch that has changed what another patch's condition reads."""
-    if _on_change:
-        _on_change()
+    if on_change := state[_Choice].on_change:
+        on_change()
 
 
-def _settle() -> Target:
-    global _presumed, _settled
-    with switch.lock:
-        if _presumed is None:  # not applied, so nothing is remembered
-            return detection.detect(forced_device(), may_start_runtime=True)
-        if _settled is None:
-            found = detection.detect(settings.device, may_start_runtime=True, before_probing=visibility.steer)
-            visibility.warn_if_not_steered(found.vendor)
-            _presumed = _settled = found
+def _confirm() -> Target:
+    with state.lock:
+        choice = state[_Choice]
+        if choice.detected is None:  # not applied, so nothing is remembered
+            return detection.detect(choice.table(), forced_device(), may_start_runtime=True)
+        if choice.confirmed is None:
+            found = choice.detect(may_start_runtime=True)
+            visibility.warn_if_ignored(found.vendor)
+            choice.detected = choice.confirmed = found
             refresh_patches()
-        return _settled
+        return choice.confirmed

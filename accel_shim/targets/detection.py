@@ -5,31 +5,36 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from importlib.util import find_spec
 
 import torch
 
-from ..engine import imports, notices, switch
+from ..engine import import_hooks, notices, switch
 from ..errors import SettingError
-from . import vendors, visibility
+from ..state import Lasting, state
+from . import visibility
 from .target import Target
-from .vendors import Vendor
+from .vendor import Vendor
 
-_import_failures: dict[str, str] = {}  # a plugin that failed half-way is not safe to import again
+Table = Mapping[str, Vendor]  # by device type, in order of preference
+
+
+class _ImportFailures(dict[str, str], Lasting):
+    """By plugin. One that failed half-way is not safe to import again."""
 
 
 def detect(
-    forced: str | None, may_start_runtime: bool, before_probing: Callable[[Vendor], None] | None = None
+    table: Table, forced: str | None, may_start_runtime: bool, before_probing: Callable[[Vendor], None] | None = None
 ) -> Target:
     """Choose the target. A vendor that cannot be asked without starting its runtime gets the benefit of the doubt."""
     with switch.suspended():
         if forced == "cpu":
-            return _target(vendors.CPU, "forced by ACCEL_SHIM_DEVICE or device=")
+            return _target(table["cpu"], "forced by ACCEL_SHIM_DEVICE or device=")
         if forced in (None, "cuda") and _has_real_cuda():
-            return _target(vendors.CUDA, "ROCm is available" if torch.version.hip else "an NVIDIA GPU is available")
+            return _target(table["cuda"], "ROCm is available" if torch.version.hip else "an NVIDIA GPU is available")
         faults = []
-        for vendor in installed_vendors():
+        for vendor in installed_vendors(table):
             if forced not in (None, vendor.type):
                 continue
             if before_probing:
@@ -39,24 +44,24 @@ def detect(
                 return _target(vendor, _why(vendor, forced))
             faults.append(fault)
         if forced:
-            raise _absent(forced, faults)
+            raise _absent(table, forced, faults)
     for fault in faults:
         notices.warn(
             f"{fault}, so CUDA code runs on the CPU. Check the driver and the card, "
             "or set ACCEL_SHIM_DEVICE=cpu if the CPU is what you want.",
             everywhere_once=True,
         )
-    return _target(vendors.CPU, "; ".join(faults) or "no accelerator was found")
+    return _target(table["cpu"], "; ".join(faults) or "no accelerator was found")
 
 
-def installed_vendors() -> Iterator[Vendor]:
+def installed_vendors(table: Table) -> Iterator[Vendor]:
     """The accelerators whose software is here, with or without a card."""
-    builtin = {"xpu": lambda: torch.xpu._is_compiled(), "mps": lambda: torch.backends.mps.is_built()}
+    builtin = {"xpu": getattr(torch.xpu, "_is_compiled", bool), "mps": torch.backends.mps.is_built}
     built_for = getattr(torch.accelerator.current_accelerator(), "type", None)
     # torch itself prefers a plugin's device to the one that its wheel was built for.
-    if built_for not in (None, "cuda", *(vendor.type for vendor in vendors.accelerators())):
-        yield vendors.row(str(built_for))
-    for vendor in vendors.accelerators():
+    if built_for is not None and built_for not in table:
+        yield Vendor.unknown(built_for)
+    for vendor in (vendor for vendor in table.values() if vendor.type not in ("cpu", "cuda")):
         if vendor.type == built_for or _is_installed(vendor.plugin) or builtin.get(vendor.type, bool)():
             yield vendor
 
@@ -66,7 +71,7 @@ def _target(vendor: Vendor, reason: str) -> Target:
         reason = f"SIMULATED; {reason}"
     if vendor.type != "cuda" and visibility.hides_all(vendor):
         reason += "; CUDA_VISIBLE_DEVICES hides every card"
-    return vendor.adapter(vendor, reason)
+    return (vendor.adapter or Target)(vendor, reason)
 
 
 def _why(vendor: Vendor, forced: str | None) -> str:
@@ -99,7 +104,7 @@ def _fault(vendor: Vendor, may_start_runtime: bool) -> str | None:
     if vendor.plugin and _is_installed(vendor.plugin):
         if failure := _import(vendor.plugin):
             return f"{software} is installed but fails to import ({failure})"
-        if not may_start_runtime and not imports.is_ready(vendor.plugin):
+        if not may_start_runtime and not import_hooks.is_ready(vendor.plugin):
             return None  # it is what imported torch, and has yet to register its device
     if not hasattr(torch, vendor.type):
         return f"{software} is installed but has registered no device"
@@ -109,23 +114,25 @@ def _fault(vendor: Vendor, may_start_runtime: bool) -> str | None:
     if not (may_start_runtime or vendor.counting_is_fork_safe):
         return None
     try:
-        return None if vendor.adapter(vendor, "").probe() > 0 else f"{software} is installed but sees no card"
+        return (
+            None if (vendor.adapter or Target)(vendor, "").probe() > 0 else f"{software} is installed but sees no card"
+        )
     except Exception as error:
         return f"{software} is installed but cannot count its cards ({type(error).__name__}: {error})"
 
 
 def _import(plugin: str) -> str | None:
-    if plugin not in sys.modules and plugin not in _import_failures:
+    if plugin not in sys.modules and plugin not in state[_ImportFailures]:
         try:
             importlib.import_module(plugin)
         except Exception as error:
-            _import_failures[plugin] = f"{type(error).__name__}: {error}"
-    return _import_failures.get(plugin)
+            state[_ImportFailures][plugin] = f"{type(error).__name__}: {error}"
+    return state[_ImportFailures].get(plugin)
 
 
-def _absent(forced: str, faults: list[str]) -> SettingError:
+def _absent(table: Table, forced: str, faults: list[str]) -> SettingError:
     present = ["cuda"] if _has_real_cuda() else []
-    present += [vendor.type for vendor in installed_vendors() if _fault(vendor, may_start_runtime=False) is None]
+    present += [vendor.type for vendor in installed_vendors(table) if _fault(vendor, may_start_runtime=False) is None]
     choices = ", ".join(name for name in [*present, "cpu"] if name != forced)
     cause = f": {faults[0]}" if faults else ""
     return SettingError(

@@ -5,23 +5,21 @@ from __future__ import annotations
 import inspect
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from ..engine import switch
 from ..errors import UnsupportedError
 from . import visibility
-
-if TYPE_CHECKING:
-    from .vendors import Vendor
+from .vendor import Vendor
 
 
 class Target:
     """Serves any vendor whose module follows torch.cuda, and fills its gaps from torch.accelerator."""
 
     cards_are_fixed = True  # whether "cuda:1" always means the same device
-    look_alikes: frozenset[str] = frozenset()  # names in its module that do not keep CUDA's contract
+    incompatible: frozenset[str] = frozenset()  # names in its module that do not keep CUDA's contract
 
     def __init__(self, vendor: Vendor, reason: str) -> None:
         self.type = vendor.type
@@ -29,7 +27,7 @@ class Target:
         self.in_use = False  # from the first tensor on, the set of cards is fixed, as on CUDA
         self.memory_fractions: dict[int, float] = {}  # by card, for vendors that cannot be asked for them
         loaded = vendor.type != "cpu" and hasattr(torch, vendor.type)
-        self.vendor = replace(vendor, lacks=self.look_alikes, offers=frozenset(dir(self.module))) if loaded else vendor
+        self.vendor = replace(vendor, lacks=self.incompatible, offers=frozenset(dir(self.module))) if loaded else vendor
 
     @property
     def module(self) -> Any:
@@ -39,7 +37,7 @@ class Target:
         if self.type == "cpu":
             return self.vendor.has(name)
         # Some names are made on demand, or only once the runtime has started.
-        return name is not None and name not in self.look_alikes and hasattr(self.module, name)
+        return name is not None and name not in self.incompatible and hasattr(self.module, name)
 
     def call(self, name: str, /, *args: Any, **options: Any) -> Any:
         """Call the vendor's counterpart of `torch.cuda.<name>`, without the options that it does not know."""
@@ -65,6 +63,10 @@ class Target:
 
     def count(self) -> int:
         return self.probe() if self.is_visible() else 0
+
+    def has_started(self) -> bool:
+        """Whether the vendor's runtime is up, so that asking it something starts nothing."""
+        return bool(self.call("is_initialized")) if self.has("is_initialized") else self.in_use
 
     def exists(self, card: int) -> bool:
         return card < self.count()
@@ -114,8 +116,8 @@ class Target:
         return self._holds(torch.float64) if self.vendor.float64 is None else self.vendor.float64
 
     def has_autocast(self) -> bool:
-        is_plugin = self.type == torch._C._get_privateuse1_backend_name()
-        return torch.amp.is_autocast_available(self.type) and (not is_plugin or self.has("get_amp_supported_dtype"))
+        is_built_in = self.type in ("cpu", "cuda", "xpu", "mps", "hpu", "xla", "mtia")  # a plugin must list its dtypes
+        return torch.amp.is_autocast_available(self.type) and (is_built_in or self.has("get_amp_supported_dtype"))
 
     def _holds(self, dtype: torch.dtype) -> bool:
         try:

@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 
-from ..engine import report, switch
-from . import current, on_first_use, placements, presumed
+from ..engine import call_log, switch
+from ..state import state
+from . import current, detected, start_using
 from .target import Target
 
 _MOST_REMEMBERED = 1000
@@ -19,16 +20,16 @@ def translate(device: Any) -> Any:
         return device
     # An integer is not its own key, or the hot paths would find True and 1.0 under it.
     key = (int, device) if type(device) is int else device if type(device) in (str, torch.device, torch.dtype) else None
-    if key in placements:
-        return placements[key] or device
+    if key in state.placements:
+        return state.placements[key] or device
     is_cuda, card = parse(device)
     placed = place(card) if is_cuda else None
     if is_cuda:
-        report.note_translation(device, placed)
-    if key is not None and (not is_cuda or (report.sites is None and current().cards_are_fixed)):
-        with switch.lock:  # or a revert() in another thread would leave this behind
-            if switch.on and len(placements) < _MOST_REMEMBERED:
-                placements[key] = placed
+        call_log.note_translation(device, placed)
+    if key is not None and (not is_cuda or (not call_log.is_on() and current().cards_are_fixed)):
+        with state.lock:  # or a revert() in another thread would leave this behind
+            if state.on and len(state.placements) < _MOST_REMEMBERED:
+                state.placements[key] = placed
     return placed or device
 
 
@@ -61,9 +62,7 @@ def use(card: int) -> Target:
     target = current()
     _require(target, card)
     if not target.in_use:
-        target.in_use = True
-        for callback in on_first_use:
-            callback()
+        start_using(target)
     return target
 
 
@@ -88,10 +87,10 @@ def translate_type(device_type: Any) -> Any:
         return device_type
     if str(device_type).partition(":")[0] != "cuda":
         return device_type
-    target = presumed()  # a decorator may be asking, long before the first use of a card
+    target = detected()  # a decorator may be asking, long before the first use of a card
     if not target.is_visible():
         return device_type
-    report.note_translation(device_type, target.type)
+    call_log.note_translation(device_type, target.type)
     return target.type
 
 
@@ -124,4 +123,4 @@ def index_of(device: Any) -> int | None:
 
 
 def is_on_target(device: torch.device) -> bool:
-    return device.type == presumed().type
+    return device.type == detected().type

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import os
 from itertools import takewhile
-from typing import TYPE_CHECKING
 
 from ..engine import environ, notices
 from ..errors import SettingError
-
-if TYPE_CHECKING:
-    from .vendors import Vendor
+from .vendor import Vendor
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 ALLOCATOR = "PYTORCH_CUDA_ALLOC_CONF"
@@ -32,7 +29,7 @@ def hides_all(vendor: Vendor) -> bool:
     return cuda_cards() == [] and not any(map(_is_the_users, vendor.visible_variables))
 
 
-def steer(vendor: Vendor) -> None:
+def export_for(vendor: Vendor) -> None:
     if vendor.visible_variables and not any(map(_is_the_users, vendor.visible_variables)):
         cards = cuda_cards()
         if cards and not all(map(str.isdigit, cards)):
@@ -62,7 +59,7 @@ def check_order(vendor: Vendor) -> None:
         )
 
 
-def warn_if_not_steered(vendor: Vendor) -> None:
+def warn_if_ignored(vendor: Vendor) -> None:
     cards = cuda_cards() or []
     if vendor.type not in ("cpu", "cuda") and not vendor.visible_variables and cards not in ([], ["0"]):
         notices.warn(

@@ -13,25 +13,30 @@ from typing import Any
 import torch
 
 from ... import targets
-from ...engine import report
+from ...engine import call_log, layers
+from ...engine.arguments import converting
 from ...engine.callers import Role
 from ...engine.changes import Wrap
-from ...engine.patch import Patch
+from ...engine.patch import EMULATED, ROUTED, Function, Patch
+from ...state import state
 from ...targets.translation import translate_type
-from ..declare import EMULATED, ROUTED, Function, listed, on_host, probe
+from ..declare import listed, on_host, probe
 from . import host_rules
 
 State = tuple[bool, torch.dtype]
-_thread = threading.local()  # holds the target's own autocast dtype while a setter has replaced it
+
+
+class _Thread(threading.local):
+    own_dtype: torch.dtype | None = None  # the target's own autocast dtype, while a setter has replaced it
 
 
 def _state(device_type: str) -> State:
-    return torch._C.is_autocast_enabled(device_type), torch._C.get_autocast_dtype(device_type)
+    return torch.is_autocast_enabled(device_type), torch.get_autocast_dtype(device_type)
 
 
-def _set_state(device_type: str, state: State) -> None:
-    torch._C.set_autocast_enabled(device_type, state[0])
-    torch._C.set_autocast_dtype(device_type, state[1])
+def _set_state(device_type: str, to: State) -> None:
+    layers.unpatched(torch.set_autocast_enabled)(device_type, to[0])
+    layers.unpatched(torch.set_autocast_dtype)(device_type, to[1])
 
 
 def _prepare(dtype: torch.dtype) -> None:
@@ -63,11 +68,11 @@ def _init(
 
 def _twin(device_type: str) -> str | None:
     """The other device type whose state a block for this one sets."""
-    target = targets.presumed()
+    target = targets.detected()
     if device_type == "cuda":
         return targets.current().type if target.is_visible() else None
     # A block for the CPU is everyday code that does not mean CUDA, unless it lies inside one that does.
-    if device_type == target.type and (target.type != "cpu" or torch._C.is_autocast_enabled("cuda")):
+    if device_type == target.type and (target.type != "cpu" or torch.is_autocast_enabled("cuda")):
         return "cuda"
     return None
 
@@ -97,29 +102,26 @@ def _setter(original: Function, /, *args: Any, **kwargs: Any) -> None:
         original("cuda", *args, **kwargs)
     device_type = args[0] if args and isinstance(args[0], str) else kwargs.get("device_type", "cuda")
     if device_type == "cuda" and (twin := _twin("cuda")):
-        report.note_translation("cuda", twin)
+        call_log.note_translation("cuda", twin)
         enabled, dtype = _state("cuda")
-        own_dtype = vars(_thread).pop("own_dtype", _state(twin)[1])
+        own_dtype = state[_Thread].own_dtype or _state(twin)[1]
         if enabled:
             _prepare(dtype)
-            _thread.own_dtype = own_dtype
+        state[_Thread].own_dtype = own_dtype if enabled else None
         _set_state(twin, (enabled, dtype if enabled else own_dtype))
-
-
-def _cast(original: Function, value: Any, device_type: str, dtype: torch.dtype) -> Any:
-    return original(value, translate_type(device_type), dtype)
 
 
 def _checkpoint_device(original: Function, /, *args: Any) -> str:
     """A checkpoint recomputes under the autocast of the device type that it finds here."""
     found = original(*args)
-    return "cuda" if found == "cpu" and torch._C.is_autocast_enabled("cuda") else found
+    return "cuda" if found == "cpu" and torch.is_autocast_enabled("cuda") else found
 
 
 def _init_scaler(original: Function, self: Any, /, device: Any = "cuda", *args: Any, **kwargs: Any) -> None:
     original(self, translate_type(device), *args, **kwargs)
 
 
+_CASTS_INPUTS = Wrap(converting("value device_type", device_type=translate_type))
 _AUTOCAST = "torch.autocast(accel_shim.device().type, dtype=torch.float16)"
 _SCALER = "torch.amp.GradScaler(accel_shim.device().type)"
 _CASTS = "autocasts on the target, with CUDA's default dtype"
@@ -131,7 +133,7 @@ PATCHES = [
         Patch(f"torch:{name}", Wrap(_setter, Role.LIBRARY), ROUTED, "sets the target's autocast state too", _AUTOCAST)
         for name in ("set_autocast_enabled", "set_autocast_dtype", "set_autocast_gpu_dtype")
     ),
-    Patch("torch.amp.autocast_mode:_cast", Wrap(_cast), ROUTED, "custom_fwd casts the tensors on the target"),
+    Patch("torch.amp.autocast_mode:_cast", _CASTS_INPUTS, ROUTED, "custom_fwd casts the tensors on the target"),
     Patch(
         "torch.utils.checkpoint:_infer_device_type",
         Wrap(_checkpoint_device),
@@ -146,8 +148,8 @@ PATCHES = [
     listed("amp.custom_bwd", ROUTED, "follows the target's autocast", "torch.amp.custom_bwd(device_type=...)"),
     probe(
         "amp.amp_definitely_not_available",
-        lambda: not targets.presumed().is_visible(),
+        lambda: not targets.detected().is_visible(),
         EMULATED,
-        "application code hears that it is available",
+        "False in application code",
     ),
 ]

@@ -12,11 +12,11 @@ from typing import Any
 
 import torch
 
-from ...engine import switch
 from ...engine.changes import Effect
-from ...engine.patch import Absent, Patch
-from ..declare import EMULATED, on_host
-from ..dispatcher import aten_ops, keys_after
+from ...engine.patch import EMULATED, Patch
+from ...state import state
+from .. import dispatcher
+from ..declare import on_host
 
 # Which ops have a rule is read from the dispatcher. It does not say which rule, so the two rarer ones are named here.
 IN_HALF = {
@@ -26,27 +26,29 @@ IN_HALF = {
 IN_WIDEST = {"addcdiv", "addcmul", "atan2", "bilinear", "cross", "dot", "vdot", "index_put", "scatter_add", "tensordot"}
 _NVIDIA_ONLY = ("cudnn_", "_cudnn_", "_thnn_fused_", "_scaled_dot_product_flash")
 
-_allowed = False
-_library: Any = None
+
+class _Kernels:
+    allowed = False
+    library: torch.library.Library | None = None
 
 
 def ops_without_a_host_rule() -> list[str]:
-    missing = aten_ops("AutocastCUDA") - aten_ops("AutocastCPU")
+    missing = dispatcher.aten_ops("AutocastCUDA") - dispatcher.aten_ops("AutocastCPU")
     return sorted(name for name in missing if not name.startswith(_NVIDIA_ONLY))
 
 
 def register() -> None:
-    global _library
-    if _library is not None or not _allowed:
+    kernels = state[_Kernels]
+    if kernels.library is not None or not kernels.allowed:
         return
-    with switch.lock:
-        if _library is None:
+    with state.lock:
+        if kernels.library is None:
             library = torch.library.Library("aten", "IMPL")
             for name in ops_without_a_host_rule():
                 packet, _, overload = name.partition(".")
                 op = getattr(getattr(torch.ops.aten, packet), overload or "default")
                 library.impl(name, partial(_kernel, op, _rule(packet)), "AutocastCPU", with_keyset=True)
-            _library = library
+            kernels.library = library
 
 
 def _rule(name: str) -> Callable[[list[Any]], torch.dtype | None]:
@@ -54,7 +56,7 @@ def _rule(name: str) -> Callable[[list[Any]], torch.dtype | None]:
 
 
 def _half(arguments: list[Any]) -> torch.dtype:
-    return torch._C.get_autocast_dtype("cpu")
+    return torch.get_autocast_dtype("cpu")
 
 
 def _widest(arguments: list[Any]) -> torch.dtype:
@@ -77,35 +79,38 @@ def _cast(value: Any, dtype: torch.dtype | None) -> Any:
 
 
 def _kernel(op: Any, rule: Callable[[list[Any]], torch.dtype | None], keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-    autocast = torch._C.DispatchKey.AutocastCPU
-    if not torch._C.is_autocast_enabled("cuda"):
-        return op.redispatch(keys_after(keys, autocast), *args, **kwargs)
-    with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(autocast)):
+    if not torch.is_autocast_enabled("cuda"):
+        return op.redispatch(dispatcher.keys_after(keys, "AutocastCPU"), *args, **kwargs)
+    with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(dispatcher.key("AutocastCPU"))):
         dtype = rule([*args, *kwargs.values()])
         return op(*_cast(args, dtype), **kwargs)
 
 
 @contextmanager
-def _permission() -> Iterator[None]:
-    global _allowed, _library
-    if not hasattr(torch._C, "_ExcludeDispatchKeyGuard") or not aten_ops("AutocastCUDA"):
-        raise Absent("this version of torch does not show its autocast rules")
-    _allowed = True
+def _allowing() -> Iterator[None]:
+    kernels = state[_Kernels]
+    kernels.allowed = True
     try:
         yield
     finally:
-        if _library is not None:
-            _library._destroy()
-        _allowed, _library = False, None
+        if kernels.library is not None:
+            dispatcher.unregister(kernels.library)
+        kernels.allowed, kernels.library = False, None
 
 
 PATCHES = [
     Patch(
         "torch:ops.aten",
-        Effect(_permission),
+        Effect(_allowing),
         EMULATED,
         "under CUDA's autocast, sum, softmax, exp, pow, layer_norm and the rest of its list run in float32",
         only_on=on_host,
         variant="autocast",
+        needs=(
+            *dispatcher.LISTS_OPS,
+            *dispatcher.TAKES_KERNELS,
+            "torch:_C._ExcludeDispatchKeyGuard",
+            "torch:_C.DispatchKeySet",
+        ),
     )
 ]

@@ -1,5 +1,5 @@
 """Files that were saved on NVIDIA, or on another accelerator that is absent here."""
 
-from . import locations, objects, safetensors
+from . import locations, objects
 
-PATCHES = [*locations.PATCHES, *objects.PATCHES, *safetensors.PATCHES]
+PATCHES = [*locations.PATCHES, *objects.PATCHES]

@@ -7,15 +7,13 @@ from typing import Any
 
 import torch
 
-from ... import targets
-from ...engine import callers, report, switch
+from ... import targets, vendors
+from ...engine import call_log, callers, switch
+from ...engine.alias import Alias
 from ...engine.callers import Role
 from ...engine.changes import Wrap
-from ...engine.patch import Patch
-from ...targets import vendors
+from ...engine.patch import ROUTED, Function, Patch
 from ...targets.translation import parse, place
-from ..declare import ROUTED, Function
-from ..legacy.names import AlsoKnownAs
 
 _TAG = re.compile(r"([a-z_]+)(?::(\d+))?")
 
@@ -50,7 +48,7 @@ def placed(location: Any) -> torch.device:
     device = place(card)
     if device.index is None and target.type != "cpu":
         device = target.device(target.current())  # torch would take card 0 on most vendors, and the current on CUDA
-    report.note_translation(location, device)
+    call_log.note_translation(location, device)
     return device
 
 
@@ -78,7 +76,7 @@ def _restorer(original: Function, map_location: Any) -> Function:
     def restore_to(wanted: Any, storage: Any, location: str) -> Any:
         if not is_absent(wanted):
             return torch.serialization.default_restore_location(storage, wanted)
-        with switch.suspended():  # the program itself asks for a device that is not here, and must hear so
+        with switch.suspended():  # the program itself asks for a device that is not here, and must be told so
             return original(wanted)(storage, location)
 
     def by_dict(storage: Any, location: str) -> Any:
@@ -87,7 +85,7 @@ def _restorer(original: Function, map_location: Any) -> Function:
 
     def by_function(storage: Any, location: str) -> Any:
         cuda_name = as_cuda(location)
-        return map_location(storage, AlsoKnownAs(location, cuda_name) if cuda_name else location)
+        return map_location(storage, Alias(location, cuda_name) if cuda_name else location)
 
     if isinstance(map_location, dict):
         return by_dict
@@ -131,5 +129,6 @@ PATCHES = [
         ROUTED,
         "tensors that were saved with no storage load on the target",
         _MAP,
+        needs=("torch.serialization:_serialization_tls",),
     ),
 ]

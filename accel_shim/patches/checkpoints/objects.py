@@ -9,14 +9,16 @@ from typing import Any
 import torch
 
 from ...engine import notices, proxies
+from ...engine.arguments import converting
 from ...engine.changes import Wrap
-from ...engine.patch import Patch
+from ...engine.patch import EMULATED, Function, Patch
 from ...targets.translation import parse
-from ..declare import EMULATED, Function
 from .locations import as_cuda, is_absent, placed
 
+_Generator: Any = type(torch.default_generator)  # torch.Generator may be our stand-in
 
-class _Foreign(torch._C.Generator):
+
+class _Foreign(_Generator):
     """Takes the state of another kind of device. It is pickled again as a plain generator."""
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
@@ -29,7 +31,7 @@ class _Foreign(torch._C.Generator):
 
 
 def _generator(device: Any = "cpu") -> torch.Generator:
-    return _Foreign(placed(device)) if parse(device)[0] or is_absent(device) else torch._C.Generator(device)
+    return _Foreign(placed(device)) if parse(device)[0] or is_absent(device) else _Generator(device)
 
 
 def _device(*args: Any) -> torch.device:
@@ -47,6 +49,10 @@ _BUILDERS: dict[tuple[str, str], Function] = {("torch._C", "Generator"): _genera
 
 
 def _with_builders(pickle_module: Any) -> Any:
+    # The unpickler of weights_only looks up no classes, and what it allows is not ours to change.
+    if not (inspect.ismodule(pickle_module) and hasattr(pickle_module.Unpickler, "find_class")):
+        return pickle_module
+
     class Unpickler(pickle_module.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
             found = super().find_class(module, name)
@@ -56,15 +62,8 @@ def _with_builders(pickle_module: Any) -> Any:
     return SimpleNamespace(**vars(pickle_module) | {"Unpickler": Unpickler})
 
 
-def _load(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    pickle_module = args[2] if len(args) > 2 else None
-    # The unpickler of weights_only looks up no classes, and what it allows is not ours to change.
-    if inspect.ismodule(pickle_module) and hasattr(pickle_module.Unpickler, "find_class"):
-        args = (*args[:2], _with_builders(pickle_module), *args[3:])
-    return original(*args, **kwargs)
-
-
+_LOADS = Wrap(converting("file map_location pickle_module", pickle_module=_with_builders))
 PATCHES = [
-    Patch(f"torch.serialization:{name}", Wrap(_load), EMULATED, "generators and devices from another machine load")
+    Patch(f"torch.serialization:{name}", _LOADS, EMULATED, "generators and devices from another machine load")
     for name in ("_load", "_legacy_load")
 ]

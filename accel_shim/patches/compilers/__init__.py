@@ -1,5 +1,13 @@
 """torch's compilers read code where Python would run it, so each has to be told what the patches mean."""
 
+from dataclasses import replace
+
+import torch
+
 from . import archives, backends, dynamo, script
 
-PATCHES = [*dynamo.PATCHES, *backends.PATCHES, *script.PATCHES, *archives.PATCHES]
+_TORCHSCRIPT = [*script.PATCHES, *archives.PATCHES]
+if not hasattr(torch.jit, "script"):  # this torch has none, so nothing is lost
+    _TORCHSCRIPT = [replace(patch, only_on=lambda vendor: False) for patch in _TORCHSCRIPT]
+
+PATCHES = [*dynamo.PATCHES, *backends.PATCHES, *_TORCHSCRIPT]

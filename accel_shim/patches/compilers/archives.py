@@ -14,21 +14,19 @@ from typing import Any
 
 import torch
 
-from ... import targets
-from ...engine import report
+from ... import targets, vendors
+from ...engine import call_log
 from ...engine.changes import Wrap
-from ...engine.patch import Patch
-from ...targets import vendors
+from ...engine.patch import ROUTED, Function, Patch
 from ...targets.translation import place, translate
-from ..declare import ROUTED, Function
-from .script import rewriting
+from .script import REWRITING_NEEDS, rewriting
 
 _PICKLES = re.compile(r"[^/]+/(data|constants)\.pkl")
 _DEVICE_IN_CODE = re.compile(r'(?<=torch\.device\(")\w+(?=(:\d+)?"\))')
 
 
 def _is_absent(device_type: str) -> bool:
-    return vendors.is_accelerator(device_type) and device_type != targets.presumed().type
+    return vendors.is_accelerator(device_type) and device_type != targets.detected().type
 
 
 def _new_location(location: str, map_location: torch.device | None) -> str:
@@ -38,7 +36,7 @@ def _new_location(location: str, map_location: torch.device | None) -> str:
     if map_location is not None:  # it decides, but the name must still be one that torch can parse
         return location if device_type == "cuda" else "cpu"
     placed = place(int(index) if index else None)
-    report.note_translation(location, placed)
+    call_log.note_translation(location, placed)
     return str(placed)
 
 
@@ -121,9 +119,10 @@ def _validate(original: Function, map_location: Any = None) -> Any:
     return original(translate(map_location) if isinstance(map_location, (str, torch.device)) else map_location)
 
 
+_NEEDS = (*REWRITING_NEEDS, "torch:_C.import_ir_module_from_buffer")
 _LOADS = "torch.jit.load puts an absent accelerator's tensors on the target"
 PATCHES = [
     Patch("torch.jit._serialization:validate_map_location", Wrap(_validate), ROUTED, _LOADS),
-    Patch("torch:_C.import_ir_module", Wrap(_import), ROUTED, _LOADS),
-    Patch("torch:_C.import_ir_module_from_buffer", Wrap(_import), ROUTED, _LOADS),
+    Patch("torch:_C.import_ir_module", Wrap(_import), ROUTED, _LOADS, needs=_NEEDS),
+    Patch("torch:_C.import_ir_module_from_buffer", Wrap(_import), ROUTED, _LOADS, needs=_NEEDS),
 ]

@@ -9,18 +9,19 @@ import torch
 from ... import targets
 from ...engine import notices
 from ...engine.changes import Wrap
-from ...engine.patch import Patch
-from ..declare import EMULATED, Function, on_accelerator
+from ...engine.patch import EMULATED, Function, Patch
+from ...settings import Settings
+from ...state import state
+from ...version import __version__
+from ..declare import on_accelerator
 
 
 def _describe_graph(original: Function, self: Any, /, *args: Any, **kwargs: Any) -> None:
     """This graph may still say "cuda". Inductor's own cache is keyed by the lowered graph, which says what is real."""
     original(self, *args, **kwargs)
-    from ... import __version__
-
-    vendor = targets.presumed().vendor
-    hidden = not targets.presumed().is_visible()
-    self.accel_shim = repr((__version__, vendor.type, hidden, *sorted(targets.settings.skip)))
+    vendor = targets.detected().vendor
+    hidden = not targets.detected().is_visible()
+    self.accel_shim = repr((__version__, vendor.type, hidden, *sorted(state[Settings].skip)))
 
 
 def _override(original: Function, self: Any, func: Any, args: Any, kwargs: Any) -> Any:
@@ -29,7 +30,7 @@ def _override(original: Function, self: Any, func: Any, args: Any, kwargs: Any) 
 
 
 def _compile(original: Function, self: Any, graph: Any, inputs: Any, /, **options: Any) -> Any:
-    target = targets.presumed().type
+    target = targets.detected().type
     if _inductor_serves(target) or not _uses(graph, target):
         return original(self, graph, inputs, **options)
     notices.warn(
@@ -41,10 +42,12 @@ def _compile(original: Function, self: Any, graph: Any, inputs: Any, /, **option
 
 
 def _inductor_serves(device_type: str) -> bool:
-    from torch._inductor.codegen import common
-
-    common.init_backend_registration()
-    return common.get_scheduling_for_device(device_type) is not None
+    try:
+        from torch._inductor.codegen.common import get_scheduling_for_device, init_backend_registration
+    except ImportError:  # then Inductor must say so itself
+        return True
+    init_backend_registration()
+    return get_scheduling_for_device(device_type) is not None
 
 
 def _uses(graph: Any, device_type: str) -> bool:
@@ -70,6 +73,7 @@ PATCHES = [
         Wrap(_compile),
         EMULATED,
         "torch.compile runs without Inductor where that has no backend, and says so",
+        needs=("torch._dynamo:lookup_backend", "torch.utils._pytree:tree_leaves"),
         only_on=on_accelerator,
     ),
 ]

@@ -17,7 +17,7 @@ from torch._dynamo import variables
 from torch._dynamo.source import AttrSource
 
 from ... import targets
-from ...engine import callers, layers, notices, report, switch
+from ...engine import call_log, callers, layers, notices, switch
 from ...engine.callers import Role
 from ...engine.changes import Replace, StandIn, Wrap
 from ...engine.layers import Layer
@@ -31,9 +31,9 @@ Keywords = dict[str, Variable]
 Beneath = Callable[[Any, Arguments, Keywords], Variable]  # how dynamo would trace the call without the shim
 
 # What wrappers ask the shim. These look at frames and context variables, which dynamo cannot follow.
-_ASKED = {switch.active, callers.role, targets.presumed, targets.current}
+_ASKED = {switch.active, callers.role, targets.detected, targets.current}
 _ASKED |= {f for f in vars(translation).values() if inspect.isfunction(f) and f.__module__ == translation.__name__}
-_TALLIES = {report.note_call, report.note_translation}
+_TALLIES = {call_log.note_call, call_log.note_translation}
 
 
 def of_torch_function(native: Callable[..., Any], variable: Variable, tx: Any, args: Any, kwargs: Any) -> Variable:
@@ -65,7 +65,7 @@ def of_python_function(native: Callable[..., Any], variable: Variable, tx: Any, 
         return _through(tracer, function, [*variable.self_args(), *args], kwargs, inlined)
     if function in _TALLIES:
         return tracer.variable(None)
-    if function is notices.warn and (known := constants(args, kwargs)) and not notices.strict:
+    if function is notices.warn and (known := constants(args, kwargs)) and not notices.is_strict():
         return tracer.variable(tracer.call(function, *known[0], **known[1]))
     if function in _ASKED and (known := constants(args, kwargs)):
         return tracer.variable(tracer.ask(function, *known[0], **known[1]))
@@ -121,7 +121,7 @@ def _replaced(tracer: Tracer, layer: Layer, args: Arguments, kwargs: Keywords, i
 
 def act(target: str, /, *args: Any, **kwargs: Any) -> None:
     """Call a patched function from a graph, whoever runs that graph."""
-    callers.speaking_for({}, "<graph>", 1)(pkgutil.resolve_name(target), *args, **kwargs)
+    callers.caller_at({}, "<graph>", 1)(pkgutil.resolve_name(target), *args, **kwargs)
 
 
 def of_device_block(tx: Any, args: Any, kwargs: Any) -> Variable | None:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import torch
 
-from ...engine import callers, imports, layers
-from ...engine.changes import Effect, WrapHot
-from ...engine.patch import Patch
-from ..declare import EMULATED, Function, on_accelerator
+from ...engine import callers, import_hooks, layers
+from ...engine.changes import Decorate, Effect
+from ...engine.patch import EMULATED, Function, Patch, needing
+from ..declare import on_accelerator
 
 
 def _calls() -> Any:
@@ -85,33 +85,55 @@ def _compiled_afresh() -> Iterator[None]:
 
 
 def _forget_compiled_code() -> None:
-    if imports.is_ready("torch._dynamo"):
-        sys.modules["torch._dynamo"].reset_code_caches()
+    if import_hooks.is_ready("torch._dynamo"):
+        dynamo = sys.modules["torch._dynamo"]
+        getattr(dynamo, "reset_code_caches", torch.compiler.reset)()
 
 
-def hook(target: str, wrapper: Function, reason: str, only_on: Callable[[Any], bool] | None = None) -> Patch:
+def hook(target: str, wrapper: Function, reason: str, **options: Any) -> Patch:
     def build(original: Function) -> Function:
         return partial(wrapper, original)
 
-    return Patch(target, WrapHot(build), EMULATED, reason, only_on=only_on)
+    return Patch(target, Decorate(build), EMULATED, reason, **options)
 
 
 _VARIABLES = "torch._dynamo.variables"
 _SUBCLASS = f"{_VARIABLES}.torch_function:TensorWithTFOverrideVariable"
 _MEANS = "a patched call means the same when compiled"
 _IS_CUDA = "is_cuda is the same when compiled"
+# What calls.py and tracer.py use.
+_TRACING_NEEDS = (
+    "torch._dynamo.exc:Unsupported",
+    "torch._dynamo.guards:GuardBuilder.EQUALS_MATCH",
+    "torch._dynamo.guards:install_guard",
+    "torch._dynamo.output_graph:OutputGraph.install_global_by_id",
+    "torch._dynamo.utils:guard_if_dyn",
+    *(f"torch._dynamo.source:{name}Source" for name in ("Attr", "CallFunctionNoArgs", "Global")),
+    *(f"{_VARIABLES}:{name}Variable" for name in ("Constant", "Lambda", "SymNode", "Tensor", "Tuple", "UserFunction")),
+    f"{_VARIABLES}:TorchInGraphFunctionVariable._get_handlers",
+    f"{_VARIABLES}:VariableTracker.build",
+    f"{_VARIABLES}.ctx_manager:NullContextVariable",
+)
 PATCHES = [
-    Patch("torch:compile", Effect(_compiled_afresh), EMULATED, "apply() and revert() drop compiled code"),
+    Patch("torch:compile", Effect(_compiled_afresh, repeats=True), EMULATED, "apply() and revert() drop compiled code"),
     hook("torch._dynamo.utils:getfile", _file_of, "a patched function is inlined or skipped as before"),
-    hook("torch._dynamo.trace_rules:check_file", _check_file, "the shim's own frames are not compiled"),
-    hook(f"{_VARIABLES}.torch:TorchInGraphFunctionVariable.call_function", _call_torch_function, _MEANS),
-    hook(f"{_VARIABLES}.functions:UserFunctionVariable.call_function", _call_python_function, _MEANS),
-    hook(f"{_VARIABLES}.user_defined:UserDefinedClassVariable.call_function", _call_class, _MEANS),
-    hook(f"{_VARIABLES}.builtin:BuiltinVariable.call_isinstance", _call_isinstance, _MEANS),
-    hook(f"{_VARIABLES}.tensor:TensorVariable.call_method", _call_tensor_method, _MEANS),
-    hook(f"{_VARIABLES}.tensor:TensorVariable.method_attr_is_cuda", _read_is_cuda, _IS_CUDA, on_accelerator),
-    *(
-        hook(f"{_SUBCLASS}.{name}", _read_subclass_attribute, _IS_CUDA, on_accelerator)
-        for name in ("var_getattr", "tp_getattro_impl")  # renamed in 2.14
+    hook(
+        "torch._dynamo.trace_rules:check_file",
+        _check_file,
+        "the shim's own frames are not compiled",
+        needs=("torch._dynamo.trace_rules:SkipResult",),
+    ),
+    *needing(
+        _TRACING_NEEDS,
+        hook(f"{_VARIABLES}.torch:TorchInGraphFunctionVariable.call_function", _call_torch_function, _MEANS),
+        hook(f"{_VARIABLES}.functions:UserFunctionVariable.call_function", _call_python_function, _MEANS),
+        hook(f"{_VARIABLES}.user_defined:UserDefinedClassVariable.call_function", _call_class, _MEANS),
+        hook(f"{_VARIABLES}.builtin:BuiltinVariable.call_isinstance", _call_isinstance, _MEANS),
+        hook(f"{_VARIABLES}.tensor:TensorVariable.call_method", _call_tensor_method, _MEANS),
+        hook(
+            f"{_VARIABLES}.tensor:TensorVariable.method_attr_is_cuda", _read_is_cuda, _IS_CUDA, only_on=on_accelerator
+        ),
+        hook(f"{_SUBCLASS}.var_getattr", _read_subclass_attribute, _IS_CUDA, only_on=on_accelerator, before="2.14"),
+        hook(f"{_SUBCLASS}.tp_getattro_impl", _read_subclass_attribute, _IS_CUDA, only_on=on_accelerator, since="2.14"),
     ),
 ]

@@ -19,6 +19,8 @@ Graph = Any
 Node = Any
 Value = Any
 
+NEEDS = ("torch:_C._jit_pass_inline", "torch:_C._jit_pass_constant_propagation", "torch:_C._jit_pass_autocast")
+
 # What TorchScript makes of torch.cuda's functions. Only a CUDA build has these operators.
 OPERATORS = (
     "_current_device() -> int",
@@ -68,7 +70,7 @@ def rewrite(functions: Sequence[Any], modules: Sequence[Any] = ()) -> None:
     graphs = [function.graph for function in functions]
     for graph in graphs:
         _answer_questions(graph)
-    if not targets.presumed().is_visible():
+    if not targets.detected().is_visible():
         return
     for graph in graphs:
         for node in graph.findAllNodes("aten::cuda"):
@@ -99,7 +101,7 @@ def role_in(file: str) -> Role:
 
 
 def _answer_questions(graph: Graph) -> None:
-    if targets.presumed().type != "cpu":
+    if targets.detected().type != "cpu":
         for node in graph.findAllNodes("prim::is_cuda"):
             if role_at(node.sourceRange()) is Role.APPLICATION:
                 _replace(graph, node, "is_cuda")
@@ -189,7 +191,7 @@ def _replace(graph: Graph, node: Node, snippet: str) -> None:
 
 def _insert(graph: Graph, before: Node, snippet: str, inputs: list[Value]) -> Value:
     with graph.insert_point_guard(before):
-        return graph.insertGraph(getattr(_snippets(targets.presumed().type), snippet).inlined_graph, inputs)[0]
+        return graph.insertGraph(getattr(_snippets(targets.detected().type), snippet).inlined_graph, inputs)[0]
 
 
 @cache

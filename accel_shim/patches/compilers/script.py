@@ -14,16 +14,30 @@ import torch
 
 from ... import targets
 from ...engine import callers, layers
+from ...engine.arguments import Call, order_of
 from ...engine.callers import Role
 from ...engine.changes import Effect, Wrap
-from ...engine.patch import Absent, Patch
-from ..declare import EMULATED, Function
+from ...engine.patch import EMULATED, Function, Patch
+from ...state import Lasting, state
+from .. import dispatcher
 from . import graphs
 from .dynamo import hook
 from .questions import is_question
 
-_compiling = threading.RLock()  # TorchScript has one compilation unit for all threads
-_depth = 0
+
+class _Compiling(Lasting):
+    def __init__(self) -> None:
+        self.lock = threading.RLock()  # TorchScript has one compilation unit for all threads
+        self.depth = 0
+
+
+REWRITING_NEEDS = (
+    *dispatcher.TAKES_KERNELS,
+    *graphs.NEEDS,
+    "torch:_C._jit_get_schemas_for_operator",
+    "torch:_C.ModuleDict",
+    *(f"torch:ScriptModule.{name}" for name in ("_type", "_get_method", "_method_names")),
+)
 
 
 def _find_builtin(original: Function, function: Any) -> Any:
@@ -40,23 +54,23 @@ def _annotation_to_type(original: Function, annotation: Any, /, *args: Any, **kw
 @contextmanager
 def rewriting(unit: Any) -> Iterator[list[Any]]:
     """Rewrite what is compiled into `unit` inside the block. Add the finished module, if any, to the list."""
-    global _depth
-    with _compiling:
-        known = None if _depth else {function.qualified_name for function in unit.get_functions()}
-        library = None if _depth else _lend_cuda_operators()
+    compiling = state[_Compiling]
+    with compiling.lock:
+        known = None if compiling.depth else {function.qualified_name for function in unit.get_functions()}
+        library = None if compiling.depth else _lend_cuda_operators()
         made: list[Any] = []
-        _depth += 1
+        compiling.depth += 1
         try:
             yield made
         finally:  # after a failure too: the functions that did compile are kept for the next attempt
-            _depth -= 1
+            compiling.depth -= 1
             if library is not None and known is not None:
                 try:
                     _rewrite(
                         [function for function in unit.get_functions() if function.qualified_name not in known], made
                     )
                 finally:
-                    library._destroy()
+                    dispatcher.unregister(library)
 
 
 def _lend_cuda_operators() -> Any:
@@ -87,30 +101,29 @@ def _with_children(modules: list[Any]) -> Iterator[Any]:
 
 
 def _script(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    if "_frames_up" in inspect.signature(original).parameters:
-        args, kwargs = _past_own_frames(original, args, kwargs)
+    call = Call(order_of(original), args, kwargs)
+    if "_frames_up" in order_of(original).split():
+        # The names that a scripted class uses are looked up in the caller's frame, which is found by counting.
+        call["_frames_up"] = (call["_frames_up"] or 0) + _own_frames()
     with rewriting(torch.jit._state._python_cu) as made:
-        scripted = original(*args, **kwargs)
+        scripted = original(*call.args, **call.kwargs)
         if isinstance(scripted, torch.jit.ScriptModule):
             made.append(scripted._c)
         return scripted
 
 
-def _past_own_frames(original: Function, args: Any, kwargs: Any) -> tuple[Any, Any]:
-    """The names that a scripted class uses are looked up in the caller's frame, which is found by counting."""
-    bound = inspect.signature(original).bind(*args, **kwargs)
+def _own_frames() -> int:
     frame, own = sys._getframe(1), 0
     while callers.is_own(frame.f_code) and frame.f_back:
         frame, own = frame.f_back, own + 1
-    bound.arguments["_frames_up"] = bound.arguments.get("_frames_up", 0) + own
-    return bound.args, bound.kwargs
+    return own
 
 
 def _compile_callee(original: Function, function: Any, where: Any) -> Any:
     """A question such as is_available() is not TorchScript. Its answer is."""
     layer = layers.top(function)
     if layer and is_question(layer) and graphs.role_at(str(where)) >= layer.serves and _takes_nothing(function):
-        answer = callers.speaking_for({}, "<script>", 1)(function)
+        answer = callers.caller_at({}, "<script>", 1)(function)
         if isinstance(answer, bool):
             function = yes if answer else no
     return original(function, where)
@@ -139,16 +152,14 @@ def _takes_nothing(function: Function) -> bool:
 @contextmanager
 def _scripted_afresh() -> Iterator[None]:
     """TorchScript remembers what it has compiled, which would carry one meaning of "cuda" over into the other."""
-    state, recursive = torch.jit._state, torch.jit._recursive
-    if not (hasattr(state, "_jit_caching_layer") and hasattr(recursive, "concrete_type_store")):
-        raise Absent("this version of torch keeps its scripted functions elsewhere")
+    jit = torch.jit._state
 
     def forget() -> None:
-        with _compiling:
-            for function, name in list(state._jit_caching_layer.items()):
-                if _mentions_cuda(state._python_cu.find_function(name)):
-                    del state._jit_caching_layer[function]
-            recursive.concrete_type_store.type_store.clear()
+        with state[_Compiling].lock:
+            for function, name in list(jit._jit_caching_layer.items()):
+                if _mentions_cuda(jit._python_cu.find_function(name)):
+                    del jit._jit_caching_layer[function]
+            torch.jit._recursive.concrete_type_store.type_store.clear()
 
     forget()
     try:
@@ -163,13 +174,22 @@ def _mentions_cuda(function: Any) -> bool:
     return "cuda" in text or "prim::Call" in text
 
 
+_UNIT = "torch.jit._state:_python_cu"
 _SCRIPTS = '"cuda", .cuda(), is_cuda and autocast mean the same in TorchScript'
 PATCHES = [
     hook("torch.jit._builtins:_find_builtin", _find_builtin, "TorchScript knows a patched function as before"),
     hook("torch.jit.annotations:try_ann_to_type", _annotation_to_type, "TorchScript knows a patched class as before"),
-    Patch("torch.jit._script:_script_impl", Wrap(_script), EMULATED, _SCRIPTS),
-    Patch("torch.jit._recursive:create_script_module", Wrap(_script), EMULATED, _SCRIPTS),
+    Patch("torch.jit._script:_script_impl", Wrap(_script), EMULATED, _SCRIPTS, needs=(*REWRITING_NEEDS, _UNIT)),
+    Patch(
+        "torch.jit._recursive:create_script_module", Wrap(_script), EMULATED, _SCRIPTS, needs=(*REWRITING_NEEDS, _UNIT)
+    ),
     Patch("torch.jit._recursive:try_compile_fn", Wrap(_compile_callee), EMULATED, "is_available() can be scripted"),
     Patch("torch.jit.frontend:ExprBuilder.build_Call", Wrap(_read_call), EMULATED, "device_count() can be scripted"),
-    Patch("torch.jit:script", Effect(_scripted_afresh), EMULATED, "after apply() and revert(), code is scripted anew"),
+    Patch(
+        "torch.jit:script",
+        Effect(_scripted_afresh, repeats=True),
+        EMULATED,
+        "after apply() and revert(), code is scripted anew",
+        needs=(_UNIT, "torch.jit._state:_jit_caching_layer", "torch.jit._recursive:concrete_type_store"),
+    ),
 ]

@@ -9,8 +9,7 @@ import torch
 
 from ...engine.callers import Role
 from ...engine.changes import Replace
-from ...engine.patch import Patch
-from ..declare import EMULATED
+from ...engine.patch import EMULATED, Patch
 from . import transfers
 from .transfers import Tensor
 

@@ -8,8 +8,7 @@ from typing import Any
 
 from ...engine import switch
 from ...engine.changes import Assign
-from ...engine.patch import Patch
-from ..declare import EMULATED, Function
+from ...engine.patch import EMULATED, Function, Patch
 from . import transfers
 from .transfers import Tensor
 

@@ -9,13 +9,12 @@ import torch
 from torch.nn import DataParallel
 
 from ... import targets
-from ...engine import callers, notices, report
+from ...engine import call_log, callers, notices
 from ...engine.callers import Role
 from ...engine.changes import Replace, Wrap
-from ...engine.patch import Patch
+from ...engine.patch import EMULATED, Function, Patch
 from ...errors import ShimWarning
 from ...targets.translation import card_of, is_on_target, place, translate
-from ..declare import EMULATED, Function
 
 # Here torch's own only calls the module, and a program that has not asked for CUDA keeps that.
 _PASSIVE = ("cpu", "mps")
@@ -30,7 +29,7 @@ def _init(
         super(DataParallel, self).__init__()
         self.module = module
         _choose_cards(self, device_ids, output_device, dim)
-    elif target.type == "cpu" and torch._utils._get_available_device_type():  # the CPU was forced
+    elif target.type == "cpu":  # it may have been forced, and torch's own would take a card
         super(DataParallel, self).__init__()
         self.module, self.device_ids = module, []
     else:
@@ -50,7 +49,7 @@ def _choose_cards(self: Any, device_ids: Any, output_device: Any, dim: int) -> N
     self.device_ids = [card_of(device) for device in device_ids]
     self.output_device = self.device_ids[0] if output_device is None else card_of(output_device)
     self.src_device_obj = place(self.device_ids[0])
-    report.note_translation(f"cuda:{self.device_ids[0]}", self.src_device_obj)
+    call_log.note_translation(f"cuda:{self.device_ids[0]}", self.src_device_obj)
     if len(self.device_ids) == 1:
         self.module.to(self.src_device_obj)
 

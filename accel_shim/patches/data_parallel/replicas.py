@@ -13,9 +13,8 @@ import torch
 from ... import targets
 from ...engine.callers import Role
 from ...engine.changes import Replace, Wrap
-from ...engine.patch import Patch
+from ...engine.patch import EMULATED, Function, Patch
 from ...targets.translation import card_of
-from ..declare import EMULATED, Function
 
 
 def _replicate(original: Function, /, network: Any, devices: Sequence[Any], detach: bool = False) -> Any:
@@ -77,6 +76,7 @@ PATCHES = [
         EMULATED,
         "runs each replica on its card, in a thread",
         _INSTEAD,
+        needs=("torch._utils:ExceptionWrapper",),
     ),
     Patch("torch.nn.parallel:scatter", None, EMULATED, "splits a batch over the cards", _INSTEAD),
     Patch("torch.nn.parallel:gather", None, EMULATED, "joins the cards' results", _INSTEAD),

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map
 
+from .staging import tensors_in
 from .work import finished
 
 # Operator -> the method of ProcessGroup that calls it, and the class of its options.
@@ -24,7 +24,7 @@ _METHODS = {
 
 def average(operator: str, group: Any, operands: list[Any], root: int | None) -> Any:
     """As NCCL does: floats are divided first, so that half precision cannot overflow, and integers afterwards."""
-    outputs, size = tree_leaves(operands[0]), group.size()
+    outputs, size = tensors_in(operands[0]), group.size()
     if any(tensor.dtype == torch.bool for tensor in outputs):
         raise TypeError("Cannot use ReduceOp.AVG with boolean inputs")
     method, options_class = _METHODS[operator]
@@ -32,7 +32,7 @@ def average(operator: str, group: Any, operands: list[Any], root: int | None) ->
     if root is not None:
         options.rootRank = root
     with torch.no_grad():
-        shares = tree_map(lambda tensor: tensor.clone() if _is_integral(tensor) else tensor / size, operands[-1])
+        shares = _shares(operands[-1], size)
         if work := getattr(group, method)(*operands[:-1], shares, options):
             work.wait()
     if root in (None, group.rank()):
@@ -41,6 +41,12 @@ def average(operator: str, group: Any, operands: list[Any], root: int | None) ->
             for output, total in zip(outputs, totals, strict=True):
                 output.data.copy_(total.div(size, rounding_mode="trunc") if _is_integral(total) else total)
     return finished(outputs)
+
+
+def _shares(operand: Any, size: int) -> Any:
+    if not isinstance(operand, Tensor):
+        return [_shares(item, size) for item in operand]
+    return operand.clone() if _is_integral(operand) else operand / size
 
 
 def _is_integral(tensor: Tensor) -> bool:

@@ -7,29 +7,29 @@ from typing import Any
 import torch
 
 from ... import targets
-from ...engine import report
+from ...engine import call_log
+from ...engine.arguments import Call
 from ...engine.changes import Wrap
-from ...engine.patch import Patch
+from ...engine.patch import ROUTED, Function, Patch
 from ...targets.translation import card_of, is_on_target, parse, place
-from ..declare import ROUTED, Function
-from . import endings
-from .calls import Call, cuda_was_named
+from . import shutdown
+from .calls import cuda_in_use
 
 
 def _init(original: Function, self: Any, /, *args: Any, **kwargs: Any) -> None:
     call = Call("module device_ids output_device", args, kwargs)
-    if not (cuda_was_named() and _lies_on_target(call["module"])):
+    if not (cuda_in_use() and _lies_on_target(call["module"])):
         return original(self, *args, **kwargs)
     target, cards = targets.current(), call["device_ids"]
     if cards is not None and len(cards) == 1:  # torch refuses more
         index = _index(cards[0])
         call["device_ids"] = None if index is None else [index]
-        report.note_translation(cards, call["device_ids"])
+        call_log.note_translation(cards, call["device_ids"])
     if call["output_device"] is not None:
         call["output_device"] = _index(call["output_device"])
     original(self, *call.args, **call.kwargs)
     if hasattr(self, "reducer"):
-        endings.outlive(self.process_group, self.reducer)
+        shutdown.keep_alive(self.process_group, self.reducer)
     if not target.has("Stream"):
         self.use_side_stream_for_tensor_copies = False
 

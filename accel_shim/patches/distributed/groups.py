@@ -9,36 +9,36 @@ from typing import Any
 import torch.distributed as dist
 
 from ... import targets
+from ...engine.arguments import Call
 from ...engine.changes import Wrap
-from ...engine.patch import Patch
+from ...engine.patch import EMULATED, ROUTED, Function, Patch
 from ...targets.translation import card_of, parse, place, translate
-from ..declare import EMULATED, ROUTED, Function
-from . import endings, names, options, routing
-from .calls import Call, cuda_was_named, once_cuda_is_named
+from . import backends, names, options, routing, shutdown
+from .calls import cuda_in_use, forward
 from .names import GLOO, NCCL, UNDEFINED
 
 
 def _init_process_group(original: Function, /, *args: Any, **kwargs: Any) -> None:
     call = Call("backend init_method timeout world_size rank store group_name pg_options device_id", args, kwargs)
-    endings.release_idle_groups()
+    shutdown.release_idle_groups()
     if call["backend"] is None and parse(call["device_id"])[0]:
         call["backend"] = NCCL
     asked = _translate(call)
     if call["backend"] in (None, UNDEFINED):  # CUDA's default is nccl
-        asked, target = NCCL, targets.presumed()
-        if target.type != "cpu" and (target.collective_backend == GLOO or not call.suits(original)):
+        asked, target = NCCL, targets.detected()
+        if target.type != "cpu" and (target.collective_backend == GLOO or not call.fits(original)):
             call["backend"] = target.collective_backend  # torch would find none, or the vendor insists on a name
-    call.to(original)
+    forward(call, original)
     _note(dist.group.WORLD, asked)
 
 
 def _new_group(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     call = Call("ranks timeout backend pg_options use_local_synchronization group_desc device_id", args, kwargs)
     if not dist.is_initialized():
-        return call.to(original)
+        return forward(call, original)
     asked = _translate(call, dist.group.WORLD)
-    with _unbound(bool(call["backend"]) and not _binds(call["backend"]) and cuda_was_named()):
-        group = call.to(original)
+    with _unbound(bool(call["backend"]) and not _binds(call["backend"]) and cuda_in_use()):
+        group = forward(call, original)
     _note(group, asked)
     return group
 
@@ -55,13 +55,13 @@ def _translate(call: Call, parent: Any = None) -> str | None:
     if device is not None:
         device = translate(device)
         backend = call["backend"] if parent is None else dist.get_backend(parent)
-        call["device_id"] = None if cuda_was_named() and not _binds(backend) else device
-    return asked if parent is None else names.on_cuda.get(parent)
+        call["device_id"] = None if cuda_in_use() and not _binds(backend) else device
+    return asked if parent is None else names.on_cuda().get(parent)
 
 
 def _binds(backend: Any) -> bool:
     """Can a group be tied to a card? On CUDA even gloo can, but here only the target's own backend."""
-    own = targets.presumed().collective_backend
+    own = targets.detected().collective_backend
     return own != GLOO and (backend is None or str(backend).lower() not in (GLOO, f"cpu:{GLOO}"))
 
 
@@ -81,30 +81,30 @@ def _unbound(wanted: bool) -> Iterator[None]:
 def _note(group: Any, asked: str | None) -> None:
     if isinstance(group, dist.ProcessGroup):  # ranks that are not members get something else
         if asked:
-            names.on_cuda[group] = asked
-            once_cuda_is_named(_mend_default_backends)
-        routing.attend(group, for_nccl=NCCL in (asked or ""))
+            names.on_cuda()[group] = asked
+            targets.on_first_use(_fix_default_backends)
+        routing.add_group(group, for_nccl=NCCL in (asked or ""))
 
 
-def _mend_default_backends() -> None:
+def _fix_default_backends() -> None:
     """Given no backend, torch makes a plugin's but records gloo as the group's default. DDP trips on that."""
-    own = targets.presumed().collective_backend
-    for group in list(names.on_cuda):
-        if own != GLOO and routing.gloo_of(group) is None:
-            group._set_default_backend(dist.Backend.backend_type_map[own])
+    own = targets.detected().collective_backend
+    for group in list(names.on_cuda()):
+        if own != GLOO and backends.gloo_of(group) is None:
+            backends.set_default(group, own)
 
 
 def _split_group(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     call = Call("parent_pg split_ranks timeout pg_options group_desc backend", args, kwargs)
     parent = call["parent_pg"] or dist.group.WORLD
-    if not (cuda_was_named() and call["split_ranks"] and isinstance(parent, dist.ProcessGroup)):
-        return call.to(original)
+    if not (cuda_in_use() and call["split_ranks"] and isinstance(parent, dist.ProcessGroup)):
+        return forward(call, original)
     if _splits_itself(parent):
         asked = _translate(call, parent)
-        group = call.to(original)
+        group = forward(call, original)
         _note(group, asked)
         return group
-    backend = call["backend"] or names.on_cuda.get(parent) or dist.get_backend(parent)
+    backend = call["backend"] or names.on_cuda().get(parent) or dist.get_backend(parent)
     shared = {"timeout": call["timeout"], "backend": backend, "pg_options": call["pg_options"]}
     shared["group_desc"] = call["group_desc"]
     if parent.size() < dist.get_world_size():  # the other ranks are not making this call
@@ -116,38 +116,46 @@ def _split_group(original: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 def _splits_itself(group: Any) -> bool:
     card = group.bound_device_id
-    return card is not None and group._get_backend(card).supports_splitting
+    return card is not None and backends.of(group, card).supports_splitting
 
 
 def _barrier(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     call = Call("group async_op device_ids", args, kwargs)
-    if isinstance(call["device_ids"], list) and cuda_was_named():
+    if isinstance(call["device_ids"], list) and cuda_in_use():
         cards = [place(card_of(card)).index for card in call["device_ids"]]
         call["device_ids"] = None if None in cards else cards
-    return call.to(original)
+    return forward(call, original)
 
 
 def _gather(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     call = Call("tensor gather_list dst group", args, kwargs)
-    if "group_dst" in kwargs and cuda_was_named() and not call.suits(original):
+    if "group_dst" in kwargs and cuda_in_use() and not call.fits(original):
         in_group = call.kwargs.pop("group_dst")
         if in_group is not None:
             group: Any = call["group"] or dist.group.WORLD
             call["dst"] = dist.get_global_rank(group, in_group)
-    return call.to(original)
+    return forward(call, original)
 
 
 _SELECTS = '"nccl" becomes the target\'s own backend, else gloo'
 _BACKEND = "backend=accel_shim.collective_backend()"
 PATCHES = [
-    Patch("torch.distributed:init_process_group", Wrap(_init_process_group), ROUTED, _SELECTS, _BACKEND),
-    Patch("torch.distributed:new_group", Wrap(_new_group), ROUTED, _SELECTS, _BACKEND),
+    Patch(
+        "torch.distributed:init_process_group",
+        Wrap(_init_process_group),
+        ROUTED,
+        _SELECTS,
+        _BACKEND,
+        needs=backends.NEEDS,
+    ),
+    Patch("torch.distributed:new_group", Wrap(_new_group), ROUTED, _SELECTS, _BACKEND, needs=backends.NEEDS),
     Patch(
         "torch.distributed.distributed_c10d:split_group",
         Wrap(_split_group),
         EMULATED,
         "new groups are made where the backend cannot be split",
         "dist.new_group(ranks)",
+        needs=backends.NEEDS,
     ),
     Patch("torch.distributed:barrier", Wrap(_barrier), ROUTED, "device_ids name the target's cards", "dist.barrier()"),
     Patch(

@@ -1,4 +1,4 @@
-"""Backend names: CUDA's spellings turned into the target's, and what application code hears back."""
+"""Backend names: CUDA's spellings turned into the target's, and what application code gets back."""
 
 from __future__ import annotations
 
@@ -8,55 +8,31 @@ from weakref import WeakKeyDictionary
 import torch.distributed as dist
 
 from ... import targets
-from ...engine import callers, report, switch
+from ...engine import call_log
+from ...engine.alias import Alias
 from ...engine.callers import Role
 from ...engine.changes import Replace, Wrap
-from ...engine.patch import Patch
+from ...engine.patch import EMULATED, Function, Patch
+from ...state import state
 from ...targets.translation import place
-from ..declare import EMULATED, Function
-from .calls import cuda_was_named
+from .calls import cuda_in_use
 
 NCCL, GLOO, UNDEFINED = "nccl", "gloo", "undefined"
 
-on_cuda: WeakKeyDictionary[Any, str] = WeakKeyDictionary()  # a translated group -> the backend that it was asked for
+
+class _Asked(WeakKeyDictionary[Any, str]):
+    pass
 
 
-class BackendName(str):
-    """Prints as the real backend. To application code it also equals the name that the group has on CUDA."""
-
-    on_cuda: str
-
-    def __new__(cls, real: str, on_cuda: str) -> BackendName:
-        self = super().__new__(cls, real)
-        self.on_cuda = on_cuda
-        return self
-
-    def __eq__(self, other: object) -> bool:
-        return str(self) == other or (self.on_cuda == other and _application_asks())
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __contains__(self, part: Any) -> bool:
-        return part in str(self) or (part in self.on_cuda and _application_asks())
-
-    __hash__ = str.__hash__
-
-    def lower(self) -> str:
-        return self  # torch has lowered it already
-
-    def __reduce__(self) -> tuple[type, tuple[str]]:
-        return str, (str(self),)  # so that a checkpoint which holds it opens without the shim
-
-
-def _application_asks() -> bool:
-    return switch.active() and callers.role() is Role.APPLICATION
+def on_cuda() -> _Asked:
+    """Each group that was translated, and the backend that it was asked for."""
+    return state[_Asked]
 
 
 def cuda_spelling(backend: Any) -> str | None:
     """`backend` in lower case if it names nccl or cuda, else None."""
-    if isinstance(backend, BackendName):
-        return backend.on_cuda
+    if isinstance(backend, Alias):
+        return backend.cuda_name
     if not isinstance(backend, str):
         return None
     spelling = backend.lower()
@@ -68,7 +44,7 @@ def translate(spelling: str) -> str:
     place(None)  # as on CUDA, there is no such group without a card
     target = targets.current()
     real = target.collective_backend if spelling == NCCL else _translate_list(spelling)
-    report.note_translation(spelling, real)
+    call_log.note_translation(spelling, real)
     return real
 
 
@@ -87,18 +63,18 @@ def _translate_list(spelling: str) -> str:
 def _get_backend(original: Function, /, group: Any = None) -> str:
     real = original(group)
     if real == UNDEFINED:  # torch's word for "whichever is the default"
-        if not cuda_was_named():
+        if not cuda_in_use():
             return real
-        real = targets.presumed().collective_backend
-    name = on_cuda.get(group or dist.group.WORLD) or _own_as_nccl(real)
+        real = targets.detected().collective_backend
+    name = on_cuda().get(group or dist.group.WORLD) or _own_as_nccl(real)
     if name == real:
         return real
-    report.note_call()
-    return BackendName(real, name)
+    call_log.note_call()
+    return Alias(real, name)
 
 
 def _own_as_nccl(real: str) -> str:
-    target = targets.presumed()
+    target = targets.detected()
     own = target.collective_backend
     if own == GLOO:
         return real
@@ -122,14 +98,14 @@ PATCHES = [
         "torch.distributed:is_nccl_available",
         Replace(lambda: True, Role.APPLICATION),
         EMULATED,
-        "application code hears yes",
+        "True in application code",
         _BACKEND,
     ),
     Patch(
         "torch.distributed:is_backend_available",
         Wrap(_is_backend_available, Role.APPLICATION),
         EMULATED,
-        'application code hears yes for "nccl"',
+        'True in application code for "nccl"',
         _BACKEND,
     ),
 ]

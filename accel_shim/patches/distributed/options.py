@@ -13,9 +13,8 @@ from ... import targets
 from ...engine import callers, notices, switch
 from ...engine.callers import Role
 from ...engine.changes import Effect
-from ...engine.patch import Absent, Patch
+from ...engine.patch import IGNORED, Absent, Patch
 from ...errors import UnsupportedError
-from ..declare import IGNORED
 
 
 class ProcessGroupNCCL:
@@ -32,7 +31,7 @@ class ProcessGroupNCCL:
 
     def __init__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise UnsupportedError(
-            f'ProcessGroupNCCL has no counterpart on {targets.presumed().type}. Use new_group(backend="nccl").'
+            f'ProcessGroupNCCL has no counterpart on {targets.detected().type}. Use new_group(backend="nccl").'
         )
 
 
@@ -47,7 +46,7 @@ def without_nccl(options: Any) -> Any:
         if not name.startswith("_") and not callable(value) and value != getattr(untouched, name, None):
             dropped.append(f"config.{name}")
     if dropped:
-        backend = targets.presumed().collective_backend
+        backend = targets.detected().collective_backend
         notices.warn(f"pg_options tunes NCCL, and this group runs on {backend}. Left out: {', '.join(dropped)}.")
     return None
 

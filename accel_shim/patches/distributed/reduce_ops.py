@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 
 from ...engine import switch
+from . import backends
 
 _BY_RESULT = {9: "SUM", 18: "PRODUCT", 3: "MIN", 6: "MAX", 2: "BAND", 7: "BOR", 5: "BXOR"}  # of 6 and 3
 
@@ -38,5 +39,5 @@ def _name_by_trial(boxed: Any) -> str:
 def _lone_group() -> Any:
     store = dist.HashStore()
     group, gloo = dist.ProcessGroup(store, 0, 1), dist.ProcessGroupGloo(store, 0, 1, dist.default_pg_timeout)
-    group._register_backend(torch.device("cpu"), dist.ProcessGroup.BackendType.GLOO, gloo)
+    backends.use_gloo(group, torch.device("cpu"), gloo)
     return group

@@ -14,17 +14,17 @@ import torch
 import torch.distributed as dist
 
 from ...engine.changes import Wrap
-from ...engine.patch import Patch
-from ..declare import EMULATED, Function, on_host
-from .calls import cuda_was_named
+from ...engine.patch import EMULATED, Function, Patch
+from ..declare import on_host
+from .calls import cuda_in_use
 
 
 def _is_supported(original: Function, /, device_mesh: Any) -> bool:
-    return cuda_was_named() or original(device_mesh)
+    return cuda_in_use() or original(device_mesh)
 
 
 def _start(original: Function, self: Any, /, device_mesh: Any, run_state_sync: bool = True) -> None:
-    if not cuda_was_named():
+    if not cuda_in_use():
         return original(self, device_mesh, run_state_sync)
     self.distribute_region_enabled = True
     self._seeds_from = torch.default_generator

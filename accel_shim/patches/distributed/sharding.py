@@ -8,12 +8,13 @@ from typing import Any
 import torch
 
 from ... import targets
+from ...engine.arguments import Call
 from ...engine.changes import Wrap
-from ...engine.patch import Patch
+from ...engine.patch import EMULATED, ROUTED, Function, Patch
 from ...targets.translation import card_of, parse, place, translate_type
-from ...targets.vendors import Vendor
-from ..declare import EMULATED, ROUTED, Function, on_accelerator, on_host
-from .calls import Call, allow_host, cuda_was_named
+from ...targets.vendor import Vendor
+from ..declare import on_accelerator, on_host
+from .calls import allow_host, cuda_in_use, forward
 
 
 def _mesh(original: Function, /, *args: Any, **kwargs: Any) -> None:
@@ -21,7 +22,7 @@ def _mesh(original: Function, /, *args: Any, **kwargs: Any) -> None:
     if call["device_type"] == "cuda":
         place(None)
         call["device_type"] = translate_type("cuda")
-    call.to(original)
+    forward(call, original)
 
 
 def _fsdp(original: Function, /, *args: Any, **kwargs: Any) -> None:
@@ -32,9 +33,9 @@ def _fsdp(original: Function, /, *args: Any, **kwargs: Any) -> None:
     call = Call(order, args, kwargs)
     device = call["device_id"]
     # Unless it is given the CPU by name, FSDP refuses it.
-    if parse(device)[0] or (device is None and targets.presumed().type == "cpu" and cuda_was_named()):
+    if parse(device)[0] or (device is None and targets.detected().type == "cpu" and cuda_in_use()):
         call["device_id"] = place(card_of(device))
-    call.to(original)
+    forward(call, original)
 
 
 class _WithOneStream:
@@ -68,25 +69,25 @@ class _WithOneStream:
 
 def _device_module(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     module = original(*args, **kwargs)
-    return _WithOneStream(module) if cuda_was_named() and module is targets.presumed().module else module
+    return _WithOneStream(module) if cuda_in_use() and module is targets.detected().module else module
 
 
 def _fsdp_device_module(original: Function, cls: Any, /, device: torch.device) -> Any:
-    target = targets.presumed()
-    if cuda_was_named() and device.type == target.type:
+    target = targets.detected()
+    if cuda_in_use() and device.type == target.type:
         return cls(device, _WithOneStream(target.module))
     return original(cls, device)
 
 
 def _checkpoint_writer(original: Function, self: Any, /, *args: Any, **kwargs: Any) -> None:
     original(self, *args, **kwargs)
-    if cuda_was_named():
+    if cuda_in_use():
         self.per_thread_copy_ahead = 0  # copying ahead takes a stream
 
 
 def _record_on_host(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     event = original(*args, **kwargs)
-    return torch.cpu.Event() if event is None and cuda_was_named() else event
+    return torch.cpu.Event() if event is None and cuda_in_use() else event
 
 
 def _lacks_streams(vendor: Vendor) -> bool:

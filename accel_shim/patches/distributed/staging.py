@@ -2,8 +2,17 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    """Of an operand, which may be a list, or a list of lists."""
+    if isinstance(value, (list, tuple)):
+        return [tensor for item in value for tensor in tensors_in(item)]
+    return [value] if isinstance(value, Tensor) else []
 
 
 def on_host(tensor: Tensor) -> Tensor:

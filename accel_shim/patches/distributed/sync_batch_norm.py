@@ -9,12 +9,12 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from ...engine import report
+from ...engine import call_log
 from ...engine.changes import Wrap
-from ...engine.patch import Patch
+from ...engine.patch import EMULATED, Function, Patch
 from ...targets.translation import is_on_target
-from ..declare import EMULATED, Function, on_host
-from .calls import allow_host, cuda_was_named
+from ..declare import on_host
+from .calls import allow_host, cuda_in_use
 
 
 class _Normalize(torch.autograd.Function):
@@ -59,9 +59,9 @@ def _over_ranks(group: Any, *parts: Tensor) -> Tensor:
 
 
 def _forward(original: Function, self: Any, /, input: Tensor) -> Tensor:
-    if not (self.training and cuda_was_named() and dist.is_initialized() and _lacks_kernels(input.device)):
+    if not (self.training and cuda_in_use() and dist.is_initialized() and _lacks_kernels(input.device)):
         return original(self, input)
-    report.note_call()
+    call_log.note_call()
     self._check_input_dim(input)
     self._check_non_zero_input_channels(input)
     if dist.get_world_size(self.process_group) <= 1:
@@ -92,7 +92,13 @@ def _lacks_kernels(device: torch.device) -> bool:
 
 
 PATCHES = [
-    Patch("torch.nn:SyncBatchNorm.forward", Wrap(_forward), EMULATED, "supplied where the target lacks its kernels"),
+    Patch(
+        "torch.nn:SyncBatchNorm.forward",
+        Wrap(_forward),
+        EMULATED,
+        "supplied where the target lacks its kernels",
+        needs=("torch:_C._dispatch_key_for_device", "torch:_C._dispatch_has_kernel_for_dispatch_key"),
+    ),
     Patch(
         "torch.nn.parallel.distributed:DistributedDataParallel._passing_sync_batchnorm_handle",
         Wrap(allow_host),

@@ -10,8 +10,9 @@ import torch
 import torch.distributed as dist
 
 from ...engine.changes import Wrap
-from ...engine.patch import Patch
-from ..declare import EMULATED, Function
+from ...engine.patch import EMULATED, Function, Patch
+
+NEEDS = ("torch:_C._distributed_c10d._create_work_from_future",)
 
 
 def finished(results: Sequence[torch.Tensor]) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..declare import OMITTED, Function
+from ...engine.patch import MISSING, Function
 from .narrowing import cannot_hold_wide, is_wide, narrow, narrowing
 
 # Those of torch's operators that programs ask to compute in a wider dtype than their input's.
@@ -22,9 +22,9 @@ def _narrowed(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any,
 
 
 def _moving(original: Function) -> Function:
-    def to(self: torch.Tensor = OMITTED, /, *args: Any, **kwargs: Any) -> Any:
+    def to(self: torch.Tensor = MISSING, /, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(self, torch.Tensor):  # for torch to refuse
-            return original(*(() if self is OMITTED else (self, *args)), **kwargs)
+            return original(*(() if self is MISSING else (self, *args)), **kwargs)
         first = args[0] if args else kwargs.get("device")
         if isinstance(first, torch.Tensor):  # a dtype and a device that go together already
             return original(self, *args, **kwargs)

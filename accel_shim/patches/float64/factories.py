@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from ...engine import switch
-from ..declare import Function
+from ...engine.patch import Function, needing
+from ..function_modes import LISTS_MODES, has_default_device, unobserved
 from ..placement.factories import factory_targets
 from .narrowing import cannot_hold_wide, is_wide, narrow, narrowing
 
@@ -24,7 +25,7 @@ def _narrowing(original: Function) -> Function:
     def factory(*args: Any, **kwargs: Any) -> Any:
         dtype = kwargs.get("dtype")
         if dtype is None:
-            with torch._C.DisableTorchFunction():  # this look is ours, and no subclass's or mode's business
+            with unobserved():
                 inherited = getattr(_source(args, kwargs), "dtype", None)
             may_be_wide = from_data or is_wide(inherited) or is_wide(torch.get_default_dtype())
         else:
@@ -45,7 +46,7 @@ def _source(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 def _destination(args: tuple[Any, ...], kwargs: dict[str, Any], follows_default_device: bool) -> Any:
     if (device := kwargs.get("device")) is not None:
         return device
-    if follows_default_device and torch._C._len_torch_function_stack():
+    if follows_default_device and has_default_device():
         with switch.suspended():
             default = torch.empty(0, dtype=torch.uint8).device  # older get_default_device() misses `with device:`
         if default.type != "cpu":
@@ -64,4 +65,4 @@ def _inferred_dtype(factory: Function, args: tuple[Any, ...], kwargs: dict[str, 
         return None
 
 
-PATCHES = [narrowing(target, _narrowing) for target in factory_targets() if target not in _UNTYPED]
+PATCHES = needing(LISTS_MODES, *(narrowing(name, _narrowing) for name in factory_targets() if name not in _UNTYPED))

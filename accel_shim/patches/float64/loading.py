@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..declare import Function
+from ...engine.patch import Function, needing
 from .narrowing import cannot_hold_wide, is_wide, narrow, narrowing
 
 # The old format builds its tensors first and reads their bytes last. These are the copies to make again by then.
@@ -52,7 +52,8 @@ def _loading_old_format(original: Function) -> Function:
     return load
 
 
-PATCHES = [
+PATCHES = needing(
+    ["torch:Tensor._typed_storage"],
     narrowing("torch._utils:_rebuild_tensor", _rebuilding),
     narrowing("torch.serialization:_legacy_load", _loading_old_format),
-]
+)

@@ -9,10 +9,9 @@ import torch
 
 from ... import targets
 from ...engine import callers, notices, switch
-from ...engine.changes import WrapHot
-from ...engine.patch import Patch
+from ...engine.changes import Decorate
+from ...engine.patch import EMULATED, Function, Patch
 from ...targets.translation import parse, place
-from ..declare import EMULATED, Function
 
 _NARROWER: dict[object, torch.dtype] = {
     torch.float64: torch.float32,
@@ -41,7 +40,7 @@ def cannot_hold_wide(device: Any) -> bool:
     is_cuda, card = parse(device)
     if is_cuda:
         device = place(card)
-    target = targets.presumed()
+    target = targets.detected()
     # A program that has never asked for CUDA keeps the vendor's own error, which it may be probing for.
     return target.in_use and str(device).partition(":")[0] == target.type and not target.has_float64
 
@@ -54,7 +53,7 @@ def narrow(dtype: Any) -> torch.dtype:
     if not caller.startswith(_HARMLESS):
         wide = "complex128" if narrower.is_complex else "float64"
         notices.warn(
-            f"{targets.presumed().type} has no {wide}, so this tensor is {narrower} there. "
+            f"{targets.detected().type} has no {wide}, so this tensor is {narrower} there. "
             f"Ask for {narrower}, or keep the tensor on the CPU if it needs the precision."
         )
     return narrower
@@ -63,7 +62,7 @@ def narrow(dtype: Any) -> torch.dtype:
 def narrowing(target: str, build: Callable[[Function], Function]) -> Patch:
     return Patch(
         target,
-        WrapHot(build),
+        Decorate(build),
         EMULATED,
         "float64 becomes float32 on a card that lacks it",
         "dtype=torch.float32",

@@ -7,68 +7,66 @@ is filled in by patches that are in place only while such a type is the default.
 from __future__ import annotations
 
 import pkgutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.overrides import _get_current_function_mode_stack
 
 from ... import targets
-from ...engine import callers, report, switch
+from ...engine import call_log, callers, switch
 from ...engine.callers import Role
-from ...engine.changes import Effect, UndoStack, Wrap, WrapHot
-from ...engine.patch import Change, Installed, Patch
+from ...engine.changes import Decorate, UndoStack, Wrap
+from ...engine.patch import EMULATED, Change, Function, Installed, Patch
 from ...engine.proxies import Proxy
+from ...state import state
 from ...targets.translation import translate
-from ..declare import EMULATED, Function, on_accelerator
+from ..declare import on_accelerator
+from ..function_modes import LISTS_MODES, has_default_device
 from ..placement.factories import factory_targets
 from .tensor_types import construct, convert, cuda_type
 
-_dtype_before: torch.dtype | None = None  # set while a CUDA type is the default
 # Given a tensor, these take its device and not the default.
 _FROM_DATA = ("tensor", "as_tensor", "asarray", "normal")
 _NEVER_FOLLOW = ("torch:from_file", "torch.nested:as_nested_tensor", "torch.utils.dlpack:from_dlpack")
 
 
+class _Default:
+    dtype_before: torch.dtype | None = None  # set while a CUDA type is the default
+
+    def close(self) -> None:
+        if self.dtype_before is not None:
+            torch.set_default_dtype(self.dtype_before)
+
+
+def _is_cuda_the_default() -> bool:
+    return state[_Default].dtype_before is not None
+
+
 def _set_default(original: Function, tensor_type: Any, /) -> None:
-    global _dtype_before
-    kind, dtype_before = cuda_type(tensor_type), _dtype_before or torch.get_default_dtype()
+    default = state[_Default]
+    kind, dtype_before = cuda_type(tensor_type), default.dtype_before or torch.get_default_dtype()
     if kind is None:
         original(tensor_type)
     else:
         original(f"{kind.__module__}.{kind.__name__}".replace(".cuda", ""))
-        report.note_translation("cuda", targets.presumed().type)
-    _dtype_before = None if kind is None else dtype_before
+        call_log.note_translation("cuda", targets.detected().type)
+    default.dtype_before = None if kind is None else dtype_before
     targets.refresh_patches()
-
-
-@contextmanager
-def _forgetting_default() -> Iterator[None]:
-    global _dtype_before
-    yield
-    if _dtype_before is not None:
-        torch.set_default_dtype(_dtype_before)
-        _dtype_before = None
 
 
 def _applies() -> bool:
     """A vendor's plugin was never written for this default, and means the host where it names no device."""
-    if _dtype_before is None or not switch.active():
+    if not _is_cuda_the_default() or not switch.active():
         return False
     namespace = callers.caller().f_globals
     return callers.role_of(namespace) is not Role.FRAMEWORK or str(namespace["__name__"]).partition(".")[0] == "torch"
-
-
-def _has_default_device() -> bool:
-    return any(type(mode).__name__ == "DeviceContext" for mode in _get_current_function_mode_stack())
 
 
 def _following(original: Function, name: str) -> Function:
     from_data = name in _FROM_DATA or name.startswith("sparse_")
 
     def factory(*args: Any, **kwargs: Any) -> Any:
-        if kwargs.get("device") is None and _applies() and not _has_default_device():
+        if kwargs.get("device") is None and _applies() and not has_default_device():
             given = (*args, *kwargs.values()) if from_data else (kwargs.get("out"),)
             # CUDA refuses the host's generator here. Programs from before torch 1.9 shuffle their data with it.
             generator = kwargs.get("generator")
@@ -87,11 +85,11 @@ class _Follow:
         build: Callable[[Function], Function] = lambda original: _following(original, patch.path)  # noqa: E731
         proxy_class: Any = type(pkgutil.resolve_name(patch.target))
         if not issubclass(proxy_class, Proxy):
-            return WrapHot(build).install(patch)
+            return Decorate(build).install(patch)
         call = vars(proxy_class)["__call__"]
         installed = UndoStack()
         installed.callback(setattr, proxy_class, "__call__", call)
-        proxy_class.__call__ = staticmethod(report.attributed(patch, build(call.__func__)))
+        proxy_class.__call__ = staticmethod(call_log.attributed(patch, build(call.__func__)))
         return installed
 
 
@@ -119,8 +117,9 @@ def _while_default(target: str, change: Change) -> Patch:
         EMULATED,
         "means the target while a CUDA type is the default",
         _INSTEAD,
-        only_on=lambda vendor: _dtype_before is not None and on_accelerator(vendor),
+        only_on=lambda vendor: _is_cuda_the_default() and on_accelerator(vendor),
         variant="default_type",
+        needs=LISTS_MODES,
     )
 
 
@@ -128,7 +127,7 @@ _INSTEAD = "torch.set_default_device(accel_shim.device()) and torch.set_default_
 _SETTER = "torch:set_default_tensor_type"
 PATCHES = [
     Patch(_SETTER, Wrap(_set_default), EMULATED, "a CUDA type makes the target the default", _INSTEAD),
-    Patch(_SETTER, Effect(_forgetting_default), EMULATED, "revert() ends a CUDA default", _INSTEAD, variant="undo"),
+    Patch(_SETTER, None, EMULATED, "revert() ends a CUDA default", _INSTEAD, variant="undo"),
     _while_default("torch:Tensor.__new__", Wrap(_new_tensor)),
     _while_default("torch:Tensor.type", Wrap(_type)),
     *(_while_default(target, _Follow()) for target in factory_targets() if _takes_default(target)),

@@ -7,18 +7,13 @@ from typing import Any
 import torch
 
 from ...engine import callers, switch
+from ...engine.arguments import converting
 from ...engine.callers import Role
 from ...engine.changes import Assign, Wrap
-from ...engine.patch import Patch
+from ...engine.patch import EMULATED, ROUTED, Function, Patch
 from ...targets.translation import is_on_target, translate, translate_type
-from ..declare import EMULATED, ROUTED, Function, listed, on_accelerator
+from ..declare import listed, on_accelerator
 from ..placement.allocation import allocate
-
-
-def _new(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-    if "device" in kwargs:
-        kwargs["device"] = translate(kwargs["device"])
-    return original(*args, **kwargs)
 
 
 def _to(original: Function, self: Any, /, *, device: Any, non_blocking: bool = False) -> Any:
@@ -45,7 +40,7 @@ def _is_cuda(original: Any) -> property:
 _MAKES = "makes the storage on the target"
 _UNTYPED = "torch.UntypedStorage(size, device=accel_shim.device())"
 PATCHES = [
-    Patch("torch:UntypedStorage.__new__", Wrap(_new), ROUTED, _MAKES, _UNTYPED),
+    Patch("torch:UntypedStorage.__new__", Wrap(converting("", device=translate)), ROUTED, _MAKES, _UNTYPED),
     Patch(
         "torch.storage:_StorageBase.to",
         Wrap(_to),
@@ -64,7 +59,7 @@ PATCHES = [
             f"torch:{name}.is_cuda",
             Assign(_is_cuda),
             EMULATED,
-            "application code hears yes for a storage on the accelerator",
+            "True in application code for a storage on the accelerator",
             'storage.device.type != "cpu"',
             only_on=on_accelerator,
         )

@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import torch
 
 from ... import targets
-from ...engine import callers, report, switch, writer
+from ...engine import call_log, callers, switch, writer
+from ...engine.alias import Alias
 from ...engine.callers import Role
 from ...engine.changes import Wrap
-from ...engine.patch import Installed, Patch
+from ...engine.patch import EMULATED, ROUTED, Function, Installed, Patch
 from ...targets.translation import is_on_target, parse, translate
-from ..declare import EMULATED, ROUTED, Function
 from ..placement.allocation import allocate
-from .names import AlsoKnownAs
 
 
 def _dotted(tensor_type: type) -> str:
     return f"{tensor_type.__module__}.{tensor_type.__name__}"
 
 
-_CUDA_TYPES: dict[str, Any] = {_dotted(kind): kind for kind in torch._tensor_classes if kind.is_cuda}
+_CUDA_TYPES: dict[str, Any] = {
+    _dotted(kind): kind
+    for module in (torch.cuda, sys.modules.get("torch.cuda.sparse", torch.cuda))
+    for kind in vars(module).values()
+    if type(kind) is type(torch.FloatTensor)
+}
 
 
 def cuda_type(named: Any) -> Any:
@@ -83,7 +88,7 @@ class _StandInType:
         def build(original: type) -> type:
             namespace = {"__module__": original.__module__, "__qualname__": original.__name__, "__wrapped__": original}
             # torch reads a type's name in C, where it is dotted.
-            return _TensorType(_dotted(original), (), namespace | {"_make": report.attributed(patch, construct)})
+            return _TensorType(_dotted(original), (), namespace | {"_make": call_log.attributed(patch, construct)})
 
         return writer.replace_everywhere(patch, build)
 
@@ -111,7 +116,7 @@ def _named_for_caller(name: Any, tensor: torch.Tensor) -> Any:
     device = tensor.device
     if device.type == "cpu" or not is_on_target(device) or callers.role() is not Role.APPLICATION:
         return name
-    return AlsoKnownAs(name, name.replace(f".{targets.presumed().type}.", ".cuda."))
+    return Alias(name, name.replace(f".{targets.detected().type}.", ".cuda."))
 
 
 def _record(name: str, kind: Any) -> Patch:

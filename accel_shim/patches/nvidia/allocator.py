@@ -11,20 +11,9 @@ from ... import targets
 from ...engine import notices
 from ...engine.callers import Role
 from ...engine.changes import StandIn, WrapClass
-from ...engine.patch import Patch
+from ...engine.patch import EMULATED, IGNORED, UNSUPPORTED, Function, Patch
 from ...targets.translation import card_of
-from ..declare import (
-    EMULATED,
-    IGNORED,
-    UNSUPPORTED,
-    Function,
-    cuda,
-    forwarded,
-    listed,
-    nothing,
-    routed_else,
-    unsupported,
-)
+from ..declare import cuda, forwarded, listed, nothing, routed_else, unsupported
 
 
 class MemPool:
@@ -77,7 +66,7 @@ def _unsupported_class(name: str, reason: str) -> Patch:
     """For a class that is written in C++, whose `__init__` is not ours to change."""
 
     def refuse(original: type, /, *args: Any, **kwargs: Any) -> NoReturn:
-        raise targets.presumed().lacks(name)
+        raise targets.detected().lacks(name)
 
     return Patch(f"torch.cuda:{name}", WrapClass(refuse, Role.LIBRARY), UNSUPPORTED, reason)
 
@@ -91,7 +80,7 @@ _PLUGGABLE = "an allocator written for CUDA's runtime"
 PATCHES = [
     Patch(
         "torch.cuda:MemPool",
-        StandIn(lambda: getattr(targets.presumed().module, "MemPool", MemPool), _new_pool),
+        StandIn(lambda: getattr(targets.detected().module, "MemPool", MemPool), _new_pool),
         _POOLS,
         "the vendor's memory pool, else the ordinary allocator",
     ),

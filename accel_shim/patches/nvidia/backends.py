@@ -1,4 +1,4 @@
-"""torch.backends.cuda. Its flags, and cuDNN's, are accepted as they are and steer nothing. These few would fail."""
+"""torch.backends.cuda. Its flags, and cuDNN's, are accepted as they are and have no effect. These few would fail."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from ...engine import report
+from ...engine import call_log
 from ...engine.callers import Role
 from ...engine.changes import Replace, Wrap
-from ...engine.patch import Patch
-from ..declare import EMULATED, IGNORED, Function, nothing
+from ...engine.patch import EMULATED, IGNORED, Function, Patch
+from ..declare import nothing
 
 
 def _choose_attention(original: Function, backends: Iterable[Any], /, *args: Any, **kwargs: Any) -> None:
@@ -19,7 +19,7 @@ def _choose_attention(original: Function, backends: Iterable[Any], /, *args: Any
     kinds = torch.nn.attention.SDPBackend
     backends = list(backends)
     if backends and kinds.MATH not in backends and kinds.OVERRIDEABLE not in backends:
-        report.note_call()
+        call_log.note_call()
         backends += [kinds.OVERRIDEABLE, kinds.MATH]
     original(backends, *args, **kwargs)
 

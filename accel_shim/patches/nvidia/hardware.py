@@ -7,9 +7,9 @@ from typing import Any
 
 from ... import targets
 from ...engine import notices
-from ...engine.patch import Patch
+from ...engine.patch import EMULATED, IGNORED, UNSUPPORTED, Patch
 from ...targets.translation import card_of
-from ..declare import EMULATED, IGNORED, UNSUPPORTED, cuda, forwarded, listed, nothing, routed_else, unsupported
+from ..declare import cuda, forwarded, listed, nothing, routed_else, unsupported
 
 
 def _sensor(name: str) -> Patch:

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from ... import targets
-from ..declare import EMULATED, cuda, unsupported
+from ...engine.patch import EMULATED
+from ..declare import cuda, unsupported
 
 Tensors = Sequence[torch.Tensor]
 _USE_DISTRIBUTED = "Use torch.distributed, whose backend is chosen for the target."

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from ..declare import Function
+from ...engine.patch import Function
 
 # The host's allocator and MPS raise a plain RuntimeError.
 _SIGNS = ("DefaultCPUAllocator", "MPS backend out of memory", "Invalid buffer size")

@@ -4,22 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cache
-from types import BuiltinFunctionType
+from inspect import isroutine
 from typing import Any
 
 import torch
 
-from ...engine.changes import WrapHot
-from ...engine.patch import Patch
+from ...engine.changes import Decorate
+from ...engine.patch import MISSING, ROUTED, Function, Patch
 from ...engine.switch import is_suspended
-from ...targets import placements
+from ...state import state
 from ...targets.translation import translate
-from ..declare import OMITTED, ROUTED, Function
 from ..dispatcher import aten_ops
 from .allocation import raise_if_out_of_memory
 from .pinning import drop_pinning
 
-# Bound by hand in torch, with no schema to find them by.
+# Bound by hand in torch, with no schema to find them by, or outside its top level.
 _UNDECLARED = (
     "torch:tensor",
     "torch:as_tensor",
@@ -32,6 +31,8 @@ _UNDECLARED = (
     "torch:sparse_bsc_tensor",
     "torch:_nested_tensor_from_tensor_list",
     "torch:Tensor.new",
+    "torch.fft:fftfreq",
+    "torch.fft:rfftfreq",
     "torch.nested:nested_tensor",
     "torch.nested:as_nested_tensor",
     "torch.utils.dlpack:from_dlpack",
@@ -45,25 +46,24 @@ def factory_targets() -> list[str]:
 
 def _found_in_torch() -> Iterator[str]:
     # Parsing every schema would take most of the time that apply() may spend. A test compares this with that.
-    for name in {op.partition(".")[0] for op in aten_ops("BackendSelect")}:
-        if name.startswith("fft_"):
-            yield f"torch.fft:{name[4:]}"
-        elif type(vars(torch).get(name)) is BuiltinFunctionType:
-            yield f"torch:{name}"
-    # Those that may take their device from an input, such as zeros_like, need no backend selected.
-    for name, value in list(vars(torch).items()):
-        if type(value) is BuiltinFunctionType and "device=" in (value.__doc__ or "").partition("->")[0]:
+    selecting = {op.partition(".")[0] for op in aten_ops("BackendSelect")}
+    builtins = getattr(torch._C, "_VariableFunctions", torch)  # a program may have wrapped some of torch's own names
+    for name in vars(torch).keys() & dir(builtins):
+        function = getattr(builtins, name)
+        # Those that may take their device from an input, such as zeros_like, need no backend selected.
+        if isroutine(function) and (name in selecting or "device=" in (function.__doc__ or "").partition("->")[0]):
             yield f"torch:{name}"
     yield from (f"torch:Tensor.{name}" for name in dir(torch.Tensor) if name.startswith("new_"))
 
 
 def _placing(original: Function) -> Function:
     """A hot path: a device that has been seen before costs one look-up, and no further Python call."""
+    placements = state.placements
 
-    def factory(*args: Any, device: Any = OMITTED, **kwargs: Any) -> Any:
+    def factory(*args: Any, device: Any = MISSING, **kwargs: Any) -> Any:
         if kwargs and "pin_memory" in kwargs:
             drop_pinning(kwargs)
-        if device is OMITTED:
+        if device is MISSING:
             return original(*args, **kwargs) if kwargs else original(*args)
         if device is None:
             return original(*args, device=None, **kwargs)
@@ -72,8 +72,8 @@ def _placing(original: Function) -> Function:
             if placed is None or is_suspended():
                 placed = device
         except (KeyError, TypeError):
-            placed = OMITTED
-        if placed is OMITTED:  # outside the handler, whose exception would be chained to translate()'s
+            placed = MISSING
+        if placed is MISSING:  # outside the handler, whose exception would be chained to translate()'s
             placed = translate(device)
         try:
             return original(*args, device=placed, **kwargs) if kwargs else original(*args, device=placed)
@@ -86,6 +86,6 @@ def _placing(original: Function) -> Function:
 
 
 PATCHES = [
-    Patch(target, WrapHot(_placing), ROUTED, "makes the tensor on the target", "device=accel_shim.device()")
+    Patch(target, Decorate(_placing), ROUTED, "makes the tensor on the target", "device=accel_shim.device()")
     for target in factory_targets()
 ]

@@ -7,22 +7,24 @@ from typing import Any
 import torch
 
 from ... import targets
-from ...engine import callers, report, switch
+from ...engine import call_log, callers, switch
+from ...engine.arguments import converting
 from ...engine.callers import Role
-from ...engine.changes import Assign, Wrap, WrapHot
-from ...engine.patch import Patch
+from ...engine.changes import Assign, Decorate, Wrap
+from ...engine.patch import EMULATED, MISSING, ROUTED, Function, Patch
 from ...engine.switch import is_suspended
-from ...targets import placements
+from ...state import state
 from ...targets.translation import is_on_target, parse, place, translate
-from ..declare import EMULATED, OMITTED, ROUTED, Function, on_accelerator
+from ..declare import on_accelerator
+from ..function_modes import unobserved
 from .allocation import allocate, raise_if_out_of_memory
-from .objects import translating
 
 
 def _moving(original: Function) -> Function:
     """A hot path: `x.to(a device or dtype that has been seen before)` makes no further Python call."""
+    placements = state.placements
 
-    def to(self: Any = OMITTED, first: Any = OMITTED, /, *rest: Any, **kwargs: Any) -> Any:
+    def to(self: Any = MISSING, first: Any = MISSING, /, *rest: Any, **kwargs: Any) -> Any:
         if not (rest or kwargs):
             try:
                 placed = placements[first]
@@ -36,8 +38,8 @@ def _moving(original: Function) -> Function:
                 except RuntimeError as error:
                     raise_if_out_of_memory(error)
                     raise
-        if first is OMITTED:
-            return _to_by_name(original, () if self is OMITTED else (self,), kwargs)
+        if first is MISSING:
+            return _to_by_name(original, () if self is MISSING else (self,), kwargs)
         placed = translate(first)
         if placed is first:
             return original(self, first, *rest, **kwargs)
@@ -62,7 +64,7 @@ def _cuda(original: Function, self: Any, /, device: Any = None, non_blocking: bo
         return original(self, device, non_blocking, **options)  # torch's own error
     if "async" in options:
         non_blocking = options.pop("async")
-    report.note_translation("cuda" if device is None else device, placed)
+    call_log.note_translation("cuda" if device is None else device, placed)
     # Not self.to: a subclass's may be what called us.
     return allocate(torch.Tensor.to, (self, placed), {"non_blocking": non_blocking, **options})
 
@@ -74,11 +76,11 @@ class _IsCuda(property):
         def is_cuda(tensor: torch.Tensor) -> bool:
             if original.__get__(tensor):
                 return True
-            if not switch.active() or callers.role() is not Role.APPLICATION:
+            if not switch.active() or callers.role("is_cuda") is not Role.APPLICATION:
                 return False
-            report.note_use(_IS_CUDA)
-            with torch._C.DisableTorchFunction():  # a subclass has been asked once already
-                return tensor.device.type == targets.presumed().type
+            call_log.note_use(_IS_CUDA)
+            with unobserved():  # a subclass has been asked once already
+                return tensor.device.type == targets.detected().type
 
         super().__init__(is_cuda, lambda tensor, value: original.__set__(tensor, value))
         # An override is handed `Tensor.is_cuda.__get__`, and may hold it in a table that is older than apply().
@@ -86,20 +88,21 @@ class _IsCuda(property):
         self.__name__ = original.__name__
 
 
+_PARSES_DEVICE = Wrap(converting("device", device=translate))
 _TO = "x.to(accel_shim.device())"
 _IS_CUDA = Patch(
     "torch:Tensor.is_cuda",
     Assign(_IsCuda),
     EMULATED,
-    "application code hears yes for a tensor on the accelerator",
+    "True in application code for a tensor on the accelerator",
     'x.device.type != "cpu"',
     only_on=on_accelerator,
 )
 PATCHES = [
-    Patch("torch:Tensor.to", WrapHot(_moving), ROUTED, "moves the tensor to the target", _TO),
+    Patch("torch:Tensor.to", Decorate(_moving), ROUTED, "moves the tensor to the target", _TO),
     Patch("torch:Tensor.cuda", Wrap(_cuda), ROUTED, "moves the tensor to the target", _TO),
     # Module.to parses its arguments here, as do the vendors' and the libraries' replacements for it.
-    Patch("torch:_C._nn._parse_to", Wrap(translating(0)), ROUTED, "Module.to moves the module to the target", _TO),
+    Patch("torch:_C._nn._parse_to", _PARSES_DEVICE, ROUTED, "Module.to moves the module to the target", _TO),
     Patch("torch.nn:Module.cuda", None, ROUTED, "calls Tensor.cuda", _TO),
     # Compilers trace with this subclass, whose own method asks CUDA for the current card.
     Patch("torch._subclasses.functional_tensor:FunctionalTensor.cuda", Wrap(_cuda), ROUTED, "as Tensor.cuda", _TO),

@@ -8,15 +8,15 @@ from typing import Any, NoReturn
 
 from ... import targets
 from ...engine.changes import Replace
-from ...engine.patch import Fidelity, Patch
-from ...targets.vendors import Vendor
-from ..declare import EMULATED, IGNORED, ROUTED, cuda, nothing, probe
+from ...engine.patch import EMULATED, IGNORED, ROUTED, Fidelity, Patch
+from ...targets.vendor import Vendor
+from ..declare import cuda, nothing, probe
 
 _UNTRACKED = -2  # what nvtx returns for a range's depth when no profiler is attached
 
 
 def _mark(name: str, *args: Any, otherwise: int = _UNTRACKED) -> int:
-    target = targets.presumed()
+    target = targets.detected()
     markers = getattr(target.module, str(target.vendor.marker_module), None)
     result = getattr(markers, name)(*args) if hasattr(markers, name) else None
     return result if isinstance(result, int) else otherwise
@@ -50,7 +50,7 @@ class Runtime:
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):
             raise AttributeError(name)
-        raise targets.presumed().lacks(f"cudart().{name}")
+        raise targets.detected().lacks(f"cudart().{name}")
 
 
 def _check_error(res: int) -> None:

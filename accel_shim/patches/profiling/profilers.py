@@ -8,10 +8,9 @@ from typing import Any
 import torch
 
 from ... import targets
-from ...engine import notices, report
+from ...engine import call_log, notices
 from ...engine.changes import Wrap
-from ...engine.patch import Patch
-from ..declare import EMULATED, ROUTED, Function
+from ...engine.patch import EMULATED, ROUTED, Function, Patch
 
 
 def _warn_of_host_times() -> None:
@@ -29,7 +28,7 @@ def _activities(asked: Iterable[Any]) -> list[Any]:
     if own == kinds.CPU or own not in torch.profiler.supported_activities():
         own = kinds.CPU
         _warn_of_host_times()
-    report.note_translation(kinds.CUDA, own)
+    call_log.note_translation(kinds.CUDA, own)
     # The CPU's too, because a plugin may claim its activity and record nothing outside its own profiler.
     return [*others, *({own, kinds.CPU} - {kind for item in others for kind in _kinds_in(item)})]
 

@@ -8,11 +8,11 @@ import torch
 
 from ... import targets
 from ...engine.changes import Wrap
-from ...engine.patch import Patch
+from ...engine.patch import EMULATED, IGNORED, ROUTED, Function, Patch
 from ...errors import UnsupportedError
 from ...targets import visibility
 from ...targets.translation import card_of, index_of, is_on_target, use
-from ..declare import EMULATED, IGNORED, ROUTED, Function, cuda, forwarded, listed, nothing, probe, routed_else
+from ..declare import cuda, forwarded, listed, nothing, probe, routed_else
 
 
 def _is_available() -> bool:
@@ -24,8 +24,7 @@ def _device_count() -> int:
 
 
 def _is_initialized() -> bool:
-    target = targets.presumed()
-    return bool(target.call("is_initialized")) if target.has("is_initialized") else target.in_use
+    return targets.detected().has_started()
 
 
 def _init() -> None:
@@ -79,11 +78,11 @@ def _can_access_peer(device: Any, peer_device: Any) -> bool:
 def _untranslated() -> NoReturn:
     raise UnsupportedError(
         f"This call reached CUDA by a way that accel_shim does not translate, such as torch.ops or a C++ extension, "
-        f"or whose patch was skipped. The device here is {targets.presumed().type}: pass accel_shim.device() instead."
+        f"or whose patch was skipped. The device here is {targets.detected().type}: pass accel_shim.device() instead."
     )
 
 
-def _steering(original: Function, environment: Any, name: Any, /, *value: Any) -> None:
+def _exporting(original: Function, environment: Any, name: Any, /, *value: Any) -> None:
     original(environment, name, *value)
     if name in (visibility.VISIBLE, visibility.ALLOCATOR):
         targets.follow_environment()
@@ -92,9 +91,9 @@ def _steering(original: Function, environment: Any, name: Any, /, *value: Any) -
 _SELECT = "torch.accelerator.set_device_index(i)"
 _WITHIN = "with torch.accelerator.device_index(i):"
 _SELECTS = routed_else("set_device", EMULATED)
-_STEERS = "a CUDA_VISIBLE_DEVICES that Python sets steers the vendor's variable"
+_EXPORTS = "a CUDA_VISIBLE_DEVICES that Python sets goes on to the vendor's variable"
 PATCHES = [
-    probe("is_available", _is_available, EMULATED, "application code hears yes", 'accel_shim.device().type != "cpu"'),
+    probe("is_available", _is_available, EMULATED, "True in application code", 'accel_shim.device().type != "cpu"'),
     probe(
         "device_count",
         _device_count,
@@ -133,6 +132,6 @@ PATCHES = [
     ),
     forwarded("ipc_collect", nothing, IGNORED, "frees memory shared between processes"),
     probe("_lazy_init", _untranslated, EMULATED, "a clear error for a call that was not translated"),
-    Patch("os:_Environ.__setitem__", Wrap(_steering), ROUTED, _STEERS, only_on=lambda v: bool(v.visible_variables)),
-    Patch("os:_Environ.__delitem__", Wrap(_steering), ROUTED, _STEERS, only_on=lambda v: bool(v.visible_variables)),
+    Patch("os:_Environ.__setitem__", Wrap(_exporting), ROUTED, _EXPORTS, only_on=lambda v: bool(v.visible_variables)),
+    Patch("os:_Environ.__delitem__", Wrap(_exporting), ROUTED, _EXPORTS, only_on=lambda v: bool(v.visible_variables)),
 ]

@@ -6,9 +6,12 @@ from typing import Any
 
 from ... import targets
 from ...engine import notices
+from ...engine.patch import EMULATED
+from ...settings import Settings
+from ...state import state
 from ...targets.target import Target
 from ...targets.translation import card_of
-from ..declare import EMULATED, probe, routed_else
+from ..declare import probe, routed_else
 
 # CUDA's other fields, and what each holds on a vendor that does not report it.
 _UNKNOWN: dict[str, Any] = {"gcnArchName": "", "uuid": ""} | dict.fromkeys(
@@ -69,7 +72,7 @@ def _name(device: Any = None) -> str:
 def _capability(device: Any = None) -> tuple[int, int]:
     """What `>= (8, 0)` usually guards is bfloat16. Anything above 8.0 guards FP8 or a kernel for one NVIDIA chip."""
     card_of(device)
-    return targets.settings.capability or ((8, 0) if targets.current().has_bfloat16 else (7, 0))
+    return state[Settings].capability or ((8, 0) if targets.current().has_bfloat16 else (7, 0))
 
 
 def _is_bf16_supported(including_emulation: bool = True) -> bool:

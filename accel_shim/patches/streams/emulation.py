@@ -7,6 +7,7 @@ import time
 from typing import Any, NoReturn
 
 from ... import targets
+from ...state import state
 from ...targets.translation import card_of
 
 
@@ -96,7 +97,9 @@ class Event:
         raise targets.current().lacks("Event.ipc_handle", "Synchronize, then signal with multiprocessing.Event.")
 
 
-_current = threading.local()  # a stream for each card
+class _Current(threading.local):
+    def __init__(self) -> None:
+        self.by_card: dict[int, Stream] = {}
 
 
 def default_stream(card: int) -> Stream:
@@ -106,9 +109,9 @@ def default_stream(card: int) -> Stream:
 
 
 def current_stream(card: int) -> Stream:
-    return vars(_current).get(str(card)) or default_stream(card)
+    return state[_Current].by_card.get(card) or default_stream(card)
 
 
 def set_stream(stream: Stream) -> None:
     targets.current().select(stream._card)
-    vars(_current)[str(stream._card)] = stream
+    state[_Current].by_card[stream._card] = stream

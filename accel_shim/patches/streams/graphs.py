@@ -8,16 +8,16 @@ from typing import Any, NoReturn
 
 from ... import targets
 from ...engine.changes import StandIn
-from ...engine.patch import Fidelity, Patch
-from ...targets.vendors import Vendor
-from ..declare import EMULATED, IGNORED, ROUTED, UNSUPPORTED, cuda, listed, routed_else, unsupported
+from ...engine.patch import EMULATED, IGNORED, ROUTED, UNSUPPORTED, Fidelity, Patch
+from ...targets.vendor import Vendor
+from ..declare import cuda, listed, routed_else, unsupported
 
 _WAY_OUT = "Call the model directly: a graph only saves launch time, so the results are the same."
 _pool_ids = count(1)
 
 
 def _refuse(name: str) -> NoReturn:
-    raise targets.presumed().lacks(name, _WAY_OUT)
+    raise targets.detected().lacks(name, _WAY_OUT)
 
 
 class UncapturableGraph:
@@ -37,7 +37,7 @@ def _has_graphs(vendor: Vendor) -> bool:
 
 
 def _graph_class() -> type:
-    target = targets.presumed()
+    target = targets.detected()
     return getattr(target.module, str(target.vendor.graph_class)) if _has_graphs(target.vendor) else UncapturableGraph
 
 
@@ -73,7 +73,7 @@ def _pool_handle() -> Any:
 
 
 def _is_capturing() -> bool:
-    target = targets.presumed()
+    target = targets.detected()
     return target.has("is_current_stream_capturing") and bool(target.call("is_current_stream_capturing"))
 
 
@@ -95,7 +95,7 @@ PATCHES = [
     Patch("torch.cuda:CUDAGraph", StandIn(_graph_class, _new_graph), _fidelity, "the vendor's graph class", _WAY_OUT),
     Patch(
         "torch.cuda:graph",
-        StandIn(lambda: getattr(targets.presumed().module, "graph", UncapturableGraph), _capture),
+        StandIn(lambda: getattr(targets.detected().module, "graph", UncapturableGraph), _capture),
         _fidelity,
         _CAPTURES,
         _WAY_OUT,

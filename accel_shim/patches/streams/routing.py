@@ -8,17 +8,17 @@ from typing import Any
 import torch
 
 from ... import targets
-from ...engine import report
+from ...engine import call_log
 from ...engine.changes import StandIn, Wrap, WrapClass
-from ...engine.patch import Patch
+from ...engine.patch import EMULATED, IGNORED, UNSUPPORTED, Function, Patch
 from ...targets.translation import card_of, parse, place
-from ..declare import EMULATED, IGNORED, UNSUPPORTED, Function, cuda, listed, routed_else
+from ..declare import cuda, listed, routed_else
 from . import emulation
 
 
 def _source() -> Any:
     """Where streams and events come from. MPS has an Event, but one that cannot be told a stream."""
-    target = targets.presumed()
+    target = targets.detected()
     return target.module if target.has("Stream") else emulation
 
 
@@ -82,7 +82,7 @@ def _adopt(name: str, pointer: int, device: Any) -> Any:
 
 def _record_stream(original: Function, self: torch.Tensor, /, s: Any) -> None:
     if isinstance(s, emulation.Stream):
-        report.note_call()
+        call_log.note_call()
     else:
         original(self, s)
 

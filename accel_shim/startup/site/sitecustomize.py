@@ -1,26 +1,59 @@
-"""Starts accel_shim from PYTHONPATH, then runs the sitecustomize that this one would otherwise hide."""
+"""Starts accel_shim from PYTHONPATH, then runs the sitecustomize that this one would otherwise hide.
+
+Every Python that a job starts reads this file, so it is written for any version, 2.7 included.
+"""
 
 import os
 import sys
-from importlib.machinery import ModuleSpec, PathFinder
-from importlib.util import module_from_spec
 
-HERE = os.path.dirname(__file__)  # noqa: PTH120 (pathlib is slow to import)
+HERE = os.path.dirname(__file__)
 
 
-def load(spec: ModuleSpec | None) -> None:
-    if spec and spec.loader:
-        module = sys.modules[spec.name] = module_from_spec(spec)
-        spec.loader.exec_module(module)
+def start():
+    # type: () -> None
+    from importlib.machinery import PathFinder
+    from importlib.util import module_from_spec
+
+    # The program may be another environment's Python, which cannot see the package by itself.
+    if "accel_shim" not in sys.modules:
+        spec = PathFinder.find_spec("accel_shim", sys.path + [HERE.rsplit(os.sep, 3)[0]])
+        if spec and spec.loader:
+            module = sys.modules[spec.name] = module_from_spec(spec)
+            spec.loader.exec_module(module)
+    from accel_shim.startup import run
+
+    run()
+
+
+class TooOld:
+    """An import hook that finds nothing. It only says why torch stays unpatched."""
+
+    def find_spec(self, name, *where):
+        # type: (str, *object) -> None
+        if name == "torch" and not vars(self):
+            self.has_spoken = True
+            sys.stderr.write("accel_shim: NOT ACTIVE, torch is unpatched. It needs Python 3.10 or later.\n")
+
+    find_module = find_spec
+
+
+def run_the_hidden_one():
+    # type: () -> None
+    this = sys.modules.pop(__name__)
+    try:
+        __import__(__name__)
+    except ImportError as error:
+        if not str(error).rstrip("'").endswith(__name__):
+            raise
+    finally:
+        sys.modules.setdefault(__name__, this)
 
 
 sys.path[:] = [entry for entry in sys.path if entry != HERE]
 try:
-    # The program may be another environment's Python, which cannot see the package by itself.
-    if "accel_shim" not in sys.modules:
-        load(PathFinder.find_spec("accel_shim", [*sys.path, HERE.rsplit(os.sep, 3)[0]]))
-    from accel_shim.startup import run
-
-    run()
+    if sys.version_info >= (3, 10):
+        start()
+    else:
+        sys.meta_path.insert(0, TooOld())
 finally:
-    load(PathFinder.find_spec("sitecustomize"))
+    run_the_hidden_one()

@@ -1,0 +1,96 @@
+"""What the patches did at each line, for the report. Its memory grows with call sites, not with calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..state import state
+from . import callers
+from .patch import Patch
+
+
+@dataclass
+class Tally:
+    """What one patch did for one line of the user's code."""
+
+    calls: int = 0
+    translations: dict[str, str] = field(default_factory=dict)  # what was asked -> what was done
+    deviations: set[str] = field(default_factory=set)  # the warnings that it gave
+
+
+@dataclass
+class _Call:
+    patch: Patch
+    tally: Tally | None = None
+
+
+Sites = dict[tuple[str, int, Patch | None], Tally]  # by file, line and patch
+
+_MOST_DETAILS = 32  # for one site, which a loop may feed new values for ever
+_call: ContextVar[_Call | None] = ContextVar("accel_shim_call", default=None)
+
+
+class _Log:
+    sites: Sites | None = None  # None while the report is off
+
+
+def count_into(sites: Sites | None) -> None:
+    state[_Log].sites = sites
+    state.placements.clear()  # a device that is remembered is not counted
+
+
+def is_on() -> bool:
+    return state[_Log].sites is not None
+
+
+def attributed(patch: Patch, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Credit to `patch` whatever is noted while `function` runs. With the report off, `function` itself."""
+    if not is_on():
+        return function
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        outer = _call.get()
+        # When one patched call sets off others, such as one for each parameter, the user still made one call.
+        if outer is not None and callers.role() is callers.Role.FRAMEWORK:
+            return function(*args, **kwargs)
+        token = _call.set(_Call(patch))
+        try:
+            return function(*args, **kwargs)
+        finally:
+            _call.reset(token)
+
+    return call
+
+
+def note_call() -> Tally | None:
+    """Count the running call, once however often it is noted."""
+    call = _call.get()
+    if call is None:
+        return None
+    if call.tally is None:
+        call.tally = note_use(call.patch)
+    return call.tally
+
+
+def note_use(patch: Patch | None) -> Tally | None:
+    """Count a use that is not a call of the patched attribute, such as reading a property."""
+    sites = state[_Log].sites
+    if sites is None:
+        return None
+    frame = callers.call_site()
+    tally = sites.setdefault((frame.f_code.co_filename, frame.f_lineno, patch), Tally())
+    tally.calls += 1
+    return tally
+
+
+def note_translation(asked: object, done: object) -> None:
+    if (tally := note_call()) and len(tally.translations) < _MOST_DETAILS:
+        tally.translations[str(asked)] = str(done)
+
+
+def note_deviation(message: str) -> None:
+    if (tally := note_call() or note_use(None)) and len(tally.deviations) < _MOST_DETAILS:
+        tally.deviations.add(message)

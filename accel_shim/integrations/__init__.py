@@ -1,0 +1,34 @@
+"""Patches for other libraries: one module or package each, named after its library and loaded when that is imported.
+
+Each lists its records in PATCHES, and in VERSIONS the first release that it supports and the first that it does not.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from types import ModuleType
+
+from ..engine import versions
+
+# Each library, and the group that its patches belong to.
+LIBRARIES = {
+    "accelerate": "accelerate",
+    "transformers": "transformers",
+    "diffusers": "diffusers",
+    "safetensors": "checkpoints",
+}
+
+
+def load(library: str) -> ModuleType:
+    return import_module(f"{__name__}.{library}")
+
+
+def version_warning(library: str) -> str | None:
+    """What to say if the imported release is not one that its integration supports."""
+    oldest, too_new = load(library).VERSIONS
+    if versions.is_within(library, oldest, too_new):
+        return None
+    return (
+        f"{library} {versions.of(library)} is not supported, so some of its CUDA settings may not reach the target. "
+        f"Install '{library}>={oldest},<{too_new}'."
+    )

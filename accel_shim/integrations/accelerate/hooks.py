@@ -1,0 +1,41 @@
+"""What the patches of accelerate and transformers share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ... import targets
+from ...engine import switch
+from ...engine.changes import Assign
+from ...engine.patch import Absent
+from ...targets.translation import card_of, place
+
+# Targets whose cards are all one pool of the host's memory. accelerate knows them by name, not by index.
+UNIFIED = ("cpu", "mps")
+
+
+def wrap_property(amend: Callable[[Any, Any], Any]) -> Assign:
+    """Have a property give `amend(instance, what it gave)`."""
+
+    def build(original: Any) -> property:
+        if not isinstance(original, property):
+            raise Absent("it is not a property in this version")
+
+        def get(instance: Any) -> Any:
+            value = original.__get__(instance)
+            return amend(instance, value) if switch.active() else value
+
+        return property(get, original.fset, original.fdel, original.__doc__)
+
+    return Assign(build)
+
+
+def instead_of_default(device: torch.device) -> torch.device:
+    """For the device that a library chose by itself. It picks the CPU when it does not know the vendor."""
+    target = targets.current()
+    if device.type == target.type or device.type == "xla" or not target.is_visible():
+        return device
+    return place(card_of(None))

@@ -1,0 +1,33 @@
+"""diffusers asks torch.accelerator which device is here, and then refuses what is written for any other."""
+
+from __future__ import annotations
+
+from .. import targets
+from ..engine import switch
+from ..engine.changes import Assign
+from ..engine.patch import EMULATED, ROUTED, Function, Patch
+from ..patches.declare import on_host
+
+
+def _offloads_to_cuda(original: Function) -> Function:
+    return lambda: "cuda" if switch.active() and targets.current().is_visible() else original()
+
+
+_PIPELINES = "diffusers.pipelines.pipeline_utils"
+VERSIONS = "0.30", "1"
+PATCHES = [
+    Patch(
+        f"{_PIPELINES}:SUPPORTED_DEVICE_MAP",
+        Assign(lambda supported: [*supported, "cuda"]),
+        ROUTED,
+        'a pipeline takes device_map="cuda"',
+        "device_map=accel_shim.device().type",
+    ),
+    Patch(
+        f"{_PIPELINES}:get_device",
+        Assign(_offloads_to_cuda),
+        EMULATED,
+        "enable_model_cpu_offload() and its kin are accepted",
+        only_on=on_host,
+    ),
+]

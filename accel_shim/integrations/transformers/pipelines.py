@@ -1,0 +1,41 @@
+"""A pipeline's device. Given a card's number or nothing, transformers takes the CPU unless it knows the vendor."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ... import targets
+from ...engine import switch
+from ...engine.changes import Assign, Wrap
+from ...engine.patch import EMULATED, ROUTED, Function, Patch
+from ...patches.declare import on_accelerator
+from ...targets.translation import card_of, place
+from ..accelerate.device_maps import translate_entry
+
+
+def _sees_cuda(original: Function) -> Function:
+    """For this one module, which then spells a card as CUDA does. Which card it means varies with the version."""
+    return lambda: targets.current().is_visible() if switch.active() else original()
+
+
+def _init(original: Function, self: Any, /, *args: Any, **kwargs: Any) -> None:
+    if targets.detected().is_visible() and "device" in kwargs:
+        kwargs["device"] = translate_entry(kwargs["device"])
+    original(self, *args, **kwargs)
+    if isinstance(self.device, torch.device) and self.device.type == "cuda":
+        self.device = place(card_of(self.device))
+
+
+_BASE = "transformers.pipelines.base"
+PATCHES = [
+    Patch(f"{_BASE}:Pipeline.__init__", Wrap(_init), ROUTED, "runs on the target, and says so in its `device`"),
+    Patch(
+        f"{_BASE}:is_torch_cuda_available",
+        Assign(_sees_cuda),
+        EMULATED,
+        "a card's number means the target's card, on any vendor",
+        only_on=on_accelerator,
+    ),
+]

@@ -1,0 +1,79 @@
+"""Trainer and its arguments, set as for a GPU. `use_cpu=True` is left as transformers has it."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from ... import targets
+from ...engine import call_log, switch
+from ...engine.changes import Assign, Wrap
+from ...engine.patch import EMULATED, IGNORED, ROUTED, Function, Patch
+from ...patches.declare import on_accelerator
+from ..accelerate import random_states
+from ..accelerate.hooks import instead_of_default, wrap_property
+
+
+def _device(arguments: Any, chosen: Any) -> Any:
+    state = arguments.distributed_state
+    asked_for_host = arguments.use_cpu or state is None or state._cpu
+    # The state has the device that ACCELERATE_TORCH_DEVICE names, which need not be the target.
+    return chosen if asked_for_host or chosen.type == state.device.type else instead_of_default(chosen)
+
+
+def _has_bfloat16(original: Function) -> Function:
+    def answer() -> bool:
+        is_ours = switch.active() and targets.current().is_visible()
+        return targets.current().has_bfloat16 if is_ours else original()
+
+    return answer
+
+
+def _post_init(original: Function, self: Any, /) -> None:
+    """tf32 permits a lower precision and does not ask for it, yet transformers refuses it where there is none."""
+    has_tf32 = sys.modules["transformers.training_args"].is_torch_tf32_available
+    if not self.tf32 or self.use_cpu or not targets.current().is_visible() or has_tf32():
+        return original(self)
+    call_log.note_call()
+    asked, self.tf32 = self.tf32, None
+    try:
+        original(self)
+    finally:
+        self.tf32 = asked
+
+
+def _random_state_file(trainer: Any, folder: str) -> Path:
+    rank = f"_{trainer.args.process_index}" if trainer.args.world_size > 1 else ""
+    return Path(folder, f"rng_state{rank}.pth")
+
+
+def _save_rng_state(original: Function, self: Any, /, output_dir: str) -> None:
+    original(self, output_dir)
+    if not self.args.use_cpu:
+        random_states.complete(_random_state_file(self, output_dir), "{}")
+
+
+def _load_rng_state(original: Function, self: Any, /, checkpoint: str | None) -> None:
+    try:
+        original(self, checkpoint)
+    except KeyError as error:  # older versions, once the host's states are restored
+        if error.args != (targets.current().type,):
+            raise
+    if checkpoint is not None and not self.args.use_cpu:
+        random_states.restore(_random_state_file(self, checkpoint), "{}")
+
+
+_ARGUMENTS, _TRAINER = "transformers.training_args", "transformers.trainer:Trainer"
+PATCHES = [
+    Patch(
+        f"{_ARGUMENTS}:TrainingArguments.device",
+        wrap_property(_device),
+        ROUTED,
+        "the target, even if transformers does not know the vendor",
+    ),
+    Patch(f"{_ARGUMENTS}:is_torch_bf16_gpu_available", Assign(_has_bfloat16), EMULATED, "bf16 asks the target"),
+    Patch(f"{_ARGUMENTS}:TrainingArguments.__post_init__", Wrap(_post_init), IGNORED, "tf32=True is accepted"),
+    Patch(f"{_TRAINER}._save_rng_state", Wrap(_save_rng_state), ROUTED, random_states.SAVES, only_on=on_accelerator),
+    Patch(f"{_TRAINER}._load_rng_state", Wrap(_load_rng_state), ROUTED, random_states.RESTORES),
+]

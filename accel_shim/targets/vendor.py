@@ -1,0 +1,52 @@
+"""What the shim knows of a vendor before its software is loaded. At run time the live device module is asked."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..engine.patch import Patch
+
+
+@dataclass(frozen=True)
+class Vendor:
+    type: str  # torch's device type
+    title: str
+    plugin: str | None = None  # the package whose import registers the device
+    backend: str | None = None  # its own collectives
+    collectives_average: bool = True  # whether they have ReduceOp.AVG
+    visible_variables: tuple[str, ...] = ()  # its CUDA_VISIBLE_DEVICES; the first is the one that we set
+    cards_must_ascend: bool = False
+    allocator_variable: str | None = None  # only where it is read late enough for us to set it
+    counting_is_fork_safe: bool = False
+    float64: bool | None = None  # None: ask the card
+    pins_memory: bool = True
+    graph_class: str | None = None
+    marker_module: str | None = None  # its nvtx
+    profiler_activity: str = "PrivateUse1"
+    adapter: type | None = None  # a subclass of Target, if its device module departs from torch.cuda's contract
+    quirks: tuple[Patch, ...] = ()  # patches that only this vendor needs
+    # Which of torch.cuda's names its device module has: all but `lacks`, or else only `offers`.
+    lacks: frozenset[str] = frozenset()
+    offers: frozenset[str] | None = None
+
+    @classmethod
+    def unknown(cls, device_type: str) -> Vendor:
+        """One that is not in the table is served through its device module alone."""
+        return cls(device_type, f"{device_type} accelerator", offers=frozenset())
+
+    def has(self, name: str | None) -> bool:
+        return name is not None and name not in self.lacks and (self.offers is None or name in self.offers)
+
+
+def names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# Families of torch.cuda's names that many vendors lack.
+SENSORS = names("clock_rate power_draw temperature")
+HOST_STATS = names(
+    "host_memory_stats host_memory_stats_as_nested_dict reset_accumulated_host_memory_stats "
+    "reset_peak_host_memory_stats"
+)
+RARE = names("caching_allocator_disabled caching_allocator_enable list_gpu_processes")
+SYNC_DEBUG = names("get_sync_debug_mode set_sync_debug_mode")

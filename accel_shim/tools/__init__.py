@@ -1,0 +1,1 @@
+"""The tools. They only read the records."""

@@ -1,0 +1,82 @@
+"""The call-site report: turns the engine's call log on, and writes this process's part of the report when it exits."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from collections.abc import Callable
+from multiprocessing import util
+from typing import TYPE_CHECKING
+
+from ...engine import call_log
+from ...state import Lasting, state
+from . import destination
+
+if TYPE_CHECKING:
+    from ...targets.target import Target
+
+
+class _Recorders(dict[str, "Recorder"], Lasting):
+    """By path. Each writes at exit, whether or not the shim is still on."""
+
+
+def record_to(path: str | None, leads_job: bool) -> None:
+    """Count what the patches do from now on for the report at `path`, or for none."""
+    from ... import targets
+
+    recorders = state[_Recorders]
+    for recorder in recorders.values():
+        recorder.stop()
+    if path is not None:
+        if path not in recorders:
+            recorders[path] = Recorder(path, leads_job)
+        recorders[path].start(targets.detected)
+
+
+class Recorder:
+    def __init__(self, path: str, leads_job: bool) -> None:
+        """The process that leads the job speaks even if it has nothing to report."""
+        self._path, self._leads_job = path, leads_job
+        self._sites: call_log.Sites = {}
+        self._target: Callable[[], Target] | None = None
+        self._folder = os.getcwd()  # noqa: PTH109
+        destination.clear_stale(path)
+        atexit.register(self._write)
+        # multiprocessing's forked workers skip atexit, and run only the finalizers made since they were forked.
+        self._finalize()
+        util.register_after_fork(self, Recorder._finalize)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._start_afresh)
+
+    def start(self, target: Callable[[], Target]) -> None:
+        self._target = target
+        call_log.count_into(self._sites)
+
+    def stop(self) -> None:
+        if self._target is not None:
+            last = self._target()
+            self._target = lambda: last
+        call_log.count_into(None)
+
+    def _finalize(self) -> None:
+        util.Finalize(None, self._write, exitpriority=-100)
+
+    def _start_afresh(self) -> None:
+        self._sites.clear()
+        self._leads_job = False
+
+    def _write(self) -> None:
+        if self._target is None or not (self._sites or self._leads_job):
+            return
+        sites, leads_job = self._sites.copy(), self._leads_job
+        self._start_afresh()
+        try:
+            from . import section
+
+            destination.add(self._path, section.describe(sites, self._target()), self._folder)
+        except (OSError, ImportError) as error:
+            print(f"accel_shim: the report could not be written to {self._path}: {error}", file=sys.stderr)
+            return
+        if leads_job and self._path != destination.STDERR:
+            print(f"accel_shim: the report is in {self._path}", file=sys.stderr)

@@ -1,0 +1,80 @@
+"""One process's part of the report: as data, which is the JSON form, and laid out for reading."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from ... import settings
+from ...engine.call_log import Sites, Tally
+from ...engine.locations import is_in_site_packages
+from ...engine.patch import Fidelity, Patch
+from ..terminal import counted, graded, labelled, lines, table, text
+
+if TYPE_CHECKING:
+    from ...targets.target import Target
+
+
+def describe(sites: Sites, target: Target) -> dict[str, Any]:
+    described = [_site(*place, tally, target) for place, tally in sites.items()]
+    return {
+        "program": Path(sys.argv[0]).name if sys.argv else "",
+        "pid": os.getpid(),
+        "rank": settings.rank(),
+        "target": target.type,
+        "reason": target.reason,
+        "sites": sorted(described, key=lambda site: (is_in_site_packages(site["file"]), site["file"], site["line"])),
+    }
+
+
+def _site(file: str, line: int, patch: Patch | None, tally: Tally, target: Target) -> dict[str, Any]:
+    return {
+        "file": file,
+        "line": line,
+        "patch": patch and patch.name,
+        "fidelity": str(patch.fidelity_on(target.vendor) if patch else Fidelity.EMULATED),
+        "calls": tally.calls,
+        "translations": dict(tally.translations),
+        "reason": patch.reason if patch else "",
+        "warnings": sorted(tally.deviations),
+        "instead": patch.instead if patch else "",
+    }
+
+
+def render(section: dict[str, Any], folder: str) -> Iterator[RenderableType]:
+    rank = "" if section["rank"] is None else f"rank {section['rank']}, "
+    process = f"{section['program']} ({rank}pid {section['pid']})"
+    yield text(f"accel_shim report: {process} on {section['target']} ({section['reason']})", "bold")
+    sites = section["sites"]
+    for is_installed, some in groupby(sites, lambda site: is_in_site_packages(site["file"])):
+        if is_installed:
+            yield text("In installed packages:", "bold")
+        yield table((_row(site, folder) for site in some), "where", "calls", "how", "what")
+    if sites:
+        warned = sum(bool(site["warnings"]) for site in sites)
+        calls = sum(site["calls"] for site in sites)
+        yield text(f"{counted(calls, 'call')} at {counted(len(sites), 'site')}, {warned or 'none'} with a warning.")
+    else:
+        yield text("The shim did nothing in this process.")
+    yield ""
+
+
+def _row(site: dict[str, Any], folder: str) -> list[Text]:
+    file = site["file"].rpartition(f"-packages{os.sep}")[2].removeprefix(folder + os.sep)
+    name = (site["patch"] or "").removesuffix(".__init__")
+    changes = ", ".join(f"{asked} -> {done}" for asked, done in site["translations"].items())
+    what = lines(
+        Text.assemble(text(name, "bold"), text(f" ({changes})" if changes else ""), text(f": {site['reason']}"))
+        if name
+        else None,
+        *(labelled("warning", warning, "yellow") for warning in site["warnings"]),
+        labelled("instead", site["instead"]),
+    )
+    return [text(f"{file}:{site['line']}"), text(f"{site['calls']:,}"), graded(site["fidelity"]), what]

@@ -1,0 +1,93 @@
+"""Which files to scan: those of the kinds that we read, outside environments and what git ignores."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from enum import Enum, auto
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+
+class Kind(Enum):
+    PYTHON = auto()
+    NOTEBOOK = auto()
+    SHELL = auto()
+    REQUIREMENTS = auto()
+    KERNEL = auto()
+
+
+_SUFFIXES = {
+    **dict.fromkeys((".py", ".pyw"), Kind.PYTHON),
+    ".ipynb": Kind.NOTEBOOK,
+    **dict.fromkeys((".sh", ".bash", ".slurm", ".sbatch"), Kind.SHELL),
+    **dict.fromkeys((".cu", ".ptx"), Kind.KERNEL),
+}
+_NOT_SOURCE = {".git", ".hg", ".ipynb_checkpoints", "__pycache__", "__MACOSX", "node_modules", "site-packages"}
+_MARKS_ENVIRONMENT = {"pyvenv.cfg", "conda-meta"}
+
+OnError = Callable[[OSError], None]
+
+
+def is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 (pathlib's raises for a folder that we may not enter)
+
+
+def kind_of(path: Path) -> Kind | None:
+    suffix = path.suffix.lower()
+    if suffix == ".txt" and "requirements" in path.name.lower():
+        return Kind.REQUIREMENTS
+    if suffix or not is_file(path):
+        return _SUFFIXES.get(suffix)
+    with suppress(OSError), path.open("rb") as file:
+        if shebang := re.match(rb"#!.*?\b(python|(ba|z)?sh\b)", file.readline(200)):
+            return Kind.PYTHON if shebang[1] == b"python" else Kind.SHELL
+    return None
+
+
+def under(top: Path, exclude: Iterable[str], on_error: OnError) -> Iterator[Path]:
+    """The files below a folder, in a fixed order. Links to folders are not followed."""
+    excluded = GitIgnoreSpec.from_lines(exclude)
+    ignored = _ignored_by_git(top)
+
+    def is_wanted(path: Path, slash: str = "") -> bool:
+        is_source = path.name not in _NOT_SOURCE and not path.name.startswith("._") and path not in ignored
+        return is_source and not excluded.match_file(path.relative_to(top).as_posix() + slash)
+
+    for name, subfolders, names in os.walk(top, onerror=on_error):
+        folder = Path(name)
+        if folder != top and _MARKS_ENVIRONMENT.intersection(subfolders + names):
+            subfolders.clear()
+            continue
+        if folder != top and ".git" in subfolders + names:  # a repository of its own, with rules of its own
+            ignored.update(_ignored_by_git(folder))
+        subfolders[:] = sorted(each for each in subfolders if is_wanted(folder / each, "/"))
+        yield from filter(is_wanted, map(folder.joinpath, sorted(names)))
+
+
+def _ignored_by_git(top: Path) -> set[Path]:
+    """A folder that is in no repository, or that its repository ignores, is taken as a repository by itself."""
+    listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    listed = _git(top, *listing)
+    if listed is None or "./" in listed:
+        with tempfile.TemporaryDirectory() as empty:
+            _git(top, "init", "--bare", "--template=", empty)
+            listed = _git(top, f"--git-dir={empty}", "--work-tree=.", *listing)
+    return {top / name for name in listed or ()}
+
+
+def _git(folder: Path, *arguments: str) -> list[str] | None:
+    # A repository's configuration may name a program as its fsmonitor, and a scan runs nothing of the repository's.
+    command = ["git", "-c", "core.fsmonitor=", *arguments]
+    try:
+        done = subprocess.run(
+            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=60, check=True
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return list(filter(None, os.fsdecode(done.stdout).split("\0")))

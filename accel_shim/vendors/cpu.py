@@ -1,0 +1,119 @@
+"""The CPU."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..targets import visibility
+from ..targets.memory import as_stats, host_memory
+from ..targets.target import Target
+from ..targets.vendor import Vendor
+
+
+class Host(Target):
+    """The CPU. Every card is the host, and its memory figures are those of this process."""
+
+    has_bfloat16 = True
+    _sampled_peak = 0
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._selected = threading.local()
+
+    def probe(self) -> int:
+        return 1
+
+    def count(self) -> int:
+        listed = visibility.cuda_cards()
+        ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
+        return len(listed) if listed is not None else int(ranks) if ranks.isdigit() else 1
+
+    def exists(self, card: int) -> bool:
+        return self.is_visible()
+
+    def device(self, card: int | None) -> torch.device:
+        return torch.device("cpu")
+
+    def current(self) -> int:
+        return getattr(self._selected, "card", 0)
+
+    def select(self, card: int) -> None:
+        self._selected.card = card
+
+    def synchronize(self, card: int) -> None:
+        """The host's work is done when the call that asked for it returns."""
+
+    def utilization(self, card: int) -> int:
+        import psutil
+
+        return round(psutil.cpu_percent(interval=0.02))
+
+    def name(self, card: int) -> str:
+        model = _proc_field("/proc/cpuinfo", "model name")
+        return model or platform.processor() or platform.machine()
+
+    def properties(self, card: int) -> dict[str, Any]:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return {"multi_processor_count": cores, "is_integrated": 1}
+
+    def memory_info(self, card: int) -> tuple[int, int]:
+        return host_memory()
+
+    def memory_stats(self, card: int) -> dict[str, Any]:
+        import psutil
+
+        resident = psutil.Process().memory_info().rss
+        self._sampled_peak = max(self._sampled_peak, resident)
+        high_water = _proc_field("/proc/self/status", "VmHWM") if self.peak_is_exact() else None
+        peak = max(self._sampled_peak, int(high_water.split()[0]) * 1024 if high_water else 0)
+        return as_stats(resident, peak, resident, peak)
+
+    def peak_is_exact(self) -> bool:
+        return os.access("/proc/self/clear_refs", os.W_OK)
+
+    def reset_peak(self, card: int) -> None:
+        self._sampled_peak = 0
+        if self.peak_is_exact():
+            Path("/proc/self/clear_refs").write_text("5")  # Linux: restart the resident set's high-water mark
+
+    def rng_state(self, card: int) -> torch.Tensor:
+        return torch.default_generator.get_state()
+
+    def set_rng_state(self, state: torch.Tensor, card: int) -> None:
+        torch.default_generator.set_state(state)
+
+    def manual_seed(self, seed: int, every_card: bool) -> None:
+        torch.default_generator.manual_seed(seed)
+
+    def generator(self, card: int) -> torch.Generator:
+        return torch.default_generator
+
+    def default_generators(self) -> tuple[torch.Generator, ...]:
+        return (torch.default_generator,) * self.count()
+
+
+def _proc_field(file: str, field: str) -> str | None:
+    with suppress(OSError):
+        if match := re.search(rf"^{field}\s*:\s*(.+)$", Path(file).read_text(), re.MULTILINE):
+            return match[1]
+    return None
+
+
+VENDOR = Vendor(
+    "cpu",
+    "CPU",
+    counting_is_fork_safe=True,
+    float64=True,
+    pins_memory=False,
+    profiler_activity="CPU",
+    adapter=Host,
+    offers=frozenset(),  # torch.cpu's look-alikes keep none of CUDA's contracts
+)

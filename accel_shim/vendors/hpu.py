@@ -1,0 +1,74 @@
+"""Intel Gaudi, through habana_frameworks."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import torch
+
+from ..targets.memory import as_stats
+from ..targets.target import Target
+from ..targets.vendor import HOST_STATS, RARE, SENSORS, Vendor, names
+
+
+class Gaudi(Target):
+    """Intel Gaudi: a process owns one card, and its tensors are on hpu:0 whichever card that is."""
+
+    cards_are_fixed = False
+    incompatible = frozenset({"memory_usage"})  # the plugin's is in bytes, and CUDA's is a percentage
+    _card: int | None = None
+
+    def current(self) -> int:
+        # The plugin picks the card from LOCAL_RANK when it is imported.
+        return int(os.environ.get("LOCAL_RANK", "0")) if self._card is None else self._card
+
+    def select(self, card: int) -> None:
+        if self._card is None or card not in (0, self._card):  # 0 is what the chosen card's tensors call it
+            self.module.set_device(card)
+            self._card = card
+
+    def device(self, card: int | None) -> torch.device:
+        if card not in (None, 0, self.current()):
+            raise self.lacks(
+                f"device({card})", "A Gaudi process can use one card only: start one process for each, with torchrun."
+            )
+        return torch.device("hpu" if card is None else "hpu:0")
+
+    def properties(self, card: int) -> dict[str, Any]:
+        return {}  # the plugin's are one string
+
+    def memory_info(self, card: int) -> tuple[int, int]:
+        return super().memory_info(self.device(card).index)
+
+    def memory_stats(self, card: int) -> dict[str, Any]:
+        # The plugin calls its whole pool reserved, yet counts the unused part as free. CUDA never counts a byte twice.
+        stats = super().memory_stats(self.device(card).index)
+        in_use, peak = stats.get("InUse", 0), stats.get("MaxInUse", 0)
+        return as_stats(in_use, peak, in_use, peak)
+
+    def reset_peak(self, card: int) -> None:
+        super().reset_peak(self.device(card).index)
+
+
+VENDOR = Vendor(
+    "hpu",
+    "Intel Gaudi",
+    plugin="habana_frameworks.torch",
+    backend="hccl",
+    collectives_average=False,
+    visible_variables=("HABANA_VISIBLE_MODULES",),
+    float64=True,
+    graph_class="HPUGraph",
+    profiler_activity="HPU",
+    adapter=Gaudi,
+    lacks=SENSORS
+    | HOST_STATS
+    | RARE
+    | names(
+        "ExternalStream MemPool use_mem_pool caching_allocator_alloc "
+        "caching_allocator_delete device_memory_used empty_cache get_allocator_backend graph_pool_handle "
+        "get_per_process_memory_fraction set_per_process_memory_fraction get_stream_from_external ipc_collect "
+        "is_tf32_supported memory_snapshot default_generators"
+    ),
+)
