@@ -23,7 +23,7 @@ def core() -> dict[str, list[Patch]]:
 
 def everything() -> dict[str, list[Patch]]:
     """With every integration's records too. No library is imported for them."""
-    groups = {group: [] for group in GROUPS} | core()
+    groups: dict[str, list[Patch]] = {group: [] for group in GROUPS} | core()
     for library, group in integrations.LIBRARIES.items():
         groups[group] = [*groups[group], *integrations.load(library).PATCHES]
     return groups

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from ..engine.patch import Patch
 
@@ -23,7 +25,7 @@ class Vendor:
     graph_class: str | None = None
     marker_module: str | None = None  # its nvtx
     profiler_activity: str = "PrivateUse1"
-    adapter: type | None = None  # a subclass of Target, if its device module departs from torch.cuda's contract
+    adapter: Callable[..., Any] | None = None  # a subclass of Target, if its module departs from torch.cuda's contract
     quirks: tuple[Patch, ...] = ()  # patches that only this vendor needs
     # Which of torch.cuda's names its device module has: all but `lacks`, or else only `offers`.
     lacks: frozenset[str] = frozenset()

@@ -5,8 +5,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from accel_shim.scan import scan
-from accel_shim.targets import vendors
+from accel_shim import vendors
+from accel_shim.tools.scan import scan
 
 SAMPLE = Path(__file__).parents[2] / "docs" / "example.py"
 

@@ -48,7 +48,8 @@ def test_real_cuda_gets_the_cpu_key_and_nothing_else():
         from unittest import mock
         from accelerate.utils import get_max_memory
         import accel_shim
-        from accel_shim.targets import detection, vendors
+        from accel_shim import vendors
+        from accel_shim.targets import detection
         from accel_shim.targets.target import Target
 
         with mock.patch.object(detection, "detect", return_value=Target(vendors.CUDA, "pretended")):

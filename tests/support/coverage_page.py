@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from accel_shim import patches
+from accel_shim import catalogue, vendors
 from accel_shim.patches.placement.factories import factory_targets
-from accel_shim.targets import vendors
 
 PATH = Path(__file__).parents[2] / "docs" / "coverage.md"
 TARGETS = [*map(vendors.row, ("npu", "musa", "mlu", "hpu", "xpu", "mps", "cpu")), vendors.row("other")]
@@ -46,7 +45,9 @@ def table(records):
 
 
 def render():
-    return INTRODUCTION + "".join(f"\n## {group}\n\n{table(records)}" for group, records in patches.catalogue().items())
+    return INTRODUCTION + "".join(
+        f"\n## {group}\n\n{table(records)}" for group, records in catalogue.everything().items()
+    )
 
 
 if __name__ == "__main__":

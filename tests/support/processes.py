@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 import accel_shim
-from accel_shim import sim, startup
+from accel_shim import sim
+from accel_shim.variables import python_path
 
 TESTS = Path(__file__).parents[1]
 PACKAGE_PARENT = Path(accel_shim.__file__).parents[1]
@@ -25,7 +26,7 @@ def environment(machine="cpu", **variables):
     for name in ("CUDA_VISIBLE_DEVICES", "TEST_TARGET"):
         base.pop(name, None)
     # The start-up folder does the job of the .pth file, which a checkout that is not installed lacks.
-    base["PYTHONPATH"] = startup.python_path(os.pathsep.join([str(PACKAGE_PARENT), str(TESTS)]))
+    base["PYTHONPATH"] = python_path(os.pathsep.join([str(PACKAGE_PARENT), str(TESTS)]))
     base |= {"ACCEL_SHIM": "1", "OMP_NUM_THREADS": "1", "USE_HUB_KERNELS": "NO"}
     if machine not in ("cpu", "real"):
         if not sim.supported():

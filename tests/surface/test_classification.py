@@ -8,10 +8,10 @@ from types import ModuleType
 import torch
 from support import coverage_page
 
-from accel_shim import patches
+from accel_shim import catalogue
 from accel_shim.patches.placement.factories import factory_targets
 
-RECORDS = [patch for group in patches.catalogue().values() for patch in group]
+RECORDS = [patch for group in catalogue.everything().values() for patch in group]
 
 
 def public_objects():

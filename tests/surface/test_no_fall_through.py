@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import accel_shim
-from accel_shim import patches, targets
+from accel_shim import catalogue, targets
 from accel_shim.engine.patch import Fidelity
 
 pytestmark = [pytest.mark.targets("cpu", "npu", "minimal"), pytest.mark.filterwarnings("ignore")]
@@ -32,7 +32,7 @@ ARGUMENTS = {
 
 
 def callables():
-    for group in patches.catalogue().values():
+    for group in catalogue.everything().values():
         for patch in group:
             if patch.module.startswith("torch.cuda") and "_" not in (part[0] for part in patch.path.split(".")):
                 try:

@@ -12,7 +12,7 @@ from accel_shim import SettingError, ShimWarning
 
 def test_the_queries_work_without_apply():
     ask = "import accel_shim; print(accel_shim.device(), accel_shim.collective_backend(), accel_shim.status().active)"
-    assert python(ask, machine="musa", ACCEL_SHIM=None).stdout == "musa mccl False\n"
+    assert python(ask, machine="musa", ACCEL_SHIM=None).stdout == "musa:0 mccl False\n"
 
 
 def test_the_cpu_is_the_last_resort(clean_process, capsys):
@@ -80,7 +80,7 @@ def test_real_cuda_is_left_untouched(clean_process, monkeypatch):
     )
 
 
-def test_a_rival_shim_is_named_and_left_alone(clean_process, monkeypatch):
+def test_another_shim_is_named_and_left_alone(clean_process, monkeypatch):
     monkeypatch.setitem(sys.modules, "torchada", ModuleType("torchada"))
     empty = torch.empty
     with pytest.warns(ShimWarning, match="torchada has patched torch.cuda already"):

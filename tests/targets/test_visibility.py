@@ -5,8 +5,8 @@ import torch
 from support.processes import python
 
 import accel_shim
-from accel_shim import SettingError
-from accel_shim.targets import vendors, visibility
+from accel_shim import SettingError, vendors
+from accel_shim.targets import visibility
 
 NPU = vendors.row("npu")
 
@@ -68,7 +68,7 @@ def test_ascend_refuses_a_list_that_does_not_ascend():
 def test_a_child_may_choose_other_cards_than_its_parent(clean_process, monkeypatch):
     for cards in ("0,1", "1"):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", cards)
-        visibility.steer(NPU)
+        visibility.export_for(NPU)
         assert os.environ["ASCEND_RT_VISIBLE_DEVICES"] == cards
     accel_shim.revert()
     assert "ASCEND_RT_VISIBLE_DEVICES" not in os.environ
@@ -77,7 +77,7 @@ def test_a_child_may_choose_other_cards_than_its_parent(clean_process, monkeypat
 def test_nvidias_uuids_are_refused(clean_process, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-8932f937")
     with pytest.raises(SettingError, match="Use numbers, or set ASCEND_RT_VISIBLE_DEVICES"):
-        visibility.steer(NPU)
+        visibility.export_for(NPU)
 
 
 @pytest.mark.parametrize(
@@ -94,5 +94,5 @@ def test_nvidias_uuids_are_refused(clean_process, monkeypatch):
 def test_the_allocator_setting_is_carried_only_where_safe(clean_process, monkeypatch, setting, others, carried):
     for name, value in {"PYTORCH_CUDA_ALLOC_CONF": setting, **others}.items():
         monkeypatch.setenv(name, value)
-    visibility.steer(NPU)
+    visibility.export_for(NPU)
     assert os.environ.get("PYTORCH_NPU_ALLOC_CONF") == carried

@@ -5,9 +5,9 @@ import pytest
 from support.command import accel_shim
 from support.processes import PACKAGE_PARENT
 
-from accel_shim import doctor
-from accel_shim.cli import main
-from accel_shim.doctor.installation import built_for
+from accel_shim.tools import doctor
+from accel_shim.tools.cli import main
+from accel_shim.tools.doctor.installation import built_for
 
 
 def diagnose(*flags, **options):

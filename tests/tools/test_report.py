@@ -104,10 +104,10 @@ def test_children_of_a_parent_without_torch_keep_each_others_sections(tmp_path):
 def test_when_off_nothing_is_counted_or_imported():
     code = """
         import sys, torch
-        from accel_shim.engine import report
+        from accel_shim.engine import call_log
         torch.ones(1).cuda()
-        assert report.sites is None
-        tools = ("rich", "pathspec", "accel_shim.cli", "accel_shim.reporting", "accel_shim.scan", "accel_shim.doctor")
+        assert not call_log.is_on()
+        tools = ("rich", "pathspec", "accel_shim.tools")
         print([name for name in tools if name in sys.modules])
     """
     assert python(code).stdout == "[]\n"

@@ -8,10 +8,9 @@ import pytest
 import torch  # noqa: F401 (before the records)
 from support.command import accel_shim
 
-from accel_shim import activation
-from accel_shim.cli import main
-from accel_shim.scan import scan, sources
-from accel_shim.targets import vendors
+from accel_shim import activation, vendors
+from accel_shim.tools.cli import main
+from accel_shim.tools.scan import scan, sources
 
 CODE = "# café\nimport torch\n\x0c\nx = 'é'.cuda()\n"
 

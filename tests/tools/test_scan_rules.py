@@ -6,10 +6,9 @@ import textwrap
 import pytest
 import torch  # noqa: F401 (before the records)
 
-from accel_shim import patches
-from accel_shim.scan import scan
-from accel_shim.scan.records import Records
-from accel_shim.targets import vendors
+from accel_shim import catalogue, vendors
+from accel_shim.tools.scan import scan
+from accel_shim.tools.scan.records import Records
 
 TENSOR = "differs a tensor's device compared with CUDA"
 
@@ -183,7 +182,7 @@ def test_the_projects_own_modules_are_not_nvidias(tmp_path):
 def test_every_record_of_torch_cuda_is_graded_as_it_says(target):
     vendor = vendors.row(target)
     known = Records(vendor)
-    records = [patch for group in patches.catalogue().values() for patch in group if patch.needed_on(vendor)]
+    records = [patch for group in catalogue.everything().values() for patch in group if patch.needed_on(vendor)]
     public = [patch for patch in records if re.fullmatch(r"torch\.cuda(\.[a-zA-Z]\w*)+", patch.name)]
     assert len(public) > 100
     for patch in public:

@@ -13,7 +13,7 @@ import torch.distributed
 import torch.nn.parallel
 
 import accel_shim
-from accel_shim import patches
+from accel_shim import catalogue
 from accel_shim.engine import layers
 
 pytestmark = pytest.mark.targets("cpu", "minimal", shim=False)
@@ -86,7 +86,7 @@ LOOKS = {
     "overridable": lambda value: torch.overrides.resolve_name(value),
     "autospec": autospec,
 }
-TARGETS = {p.target for group in patches.catalogue().values() for p in group if p.change and p.module in sys.modules}
+TARGETS = {p.target for group in catalogue.everything().values() for p in group if p.change and p.module in sys.modules}
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ import wrapt
 from support.hardware import assert_on_card
 
 import accel_shim
-from accel_shim import patches
+from accel_shim import catalogue
 from accel_shim.engine import changes
 
 pytestmark = [pytest.mark.targets("cpu", "minimal", shim=False), pytest.mark.filterwarnings("ignore")]
@@ -32,7 +32,7 @@ def use_the_shim():
 
 @pytest.fixture(scope="module", autouse=True)
 def _everything_imported():
-    for module in {patch.module for group in patches.catalogue().values() for patch in group}:
+    for module in {patch.module for group in catalogue.everything().values() for patch in group}:
         with contextlib.suppress(ImportError):
             importlib.import_module(module)
     with accel_shim.apply():  # torch imports some things, and fills some caches, on first use
@@ -125,20 +125,27 @@ def wrap_on_top_and_revert(owner, name):
     setattr(owner, name, own_before) if own_before else delattr(owner, name)
 
 
-def test_a_failure_at_any_patch_rolls_back(monkeypatch):
+def test_a_failure_at_any_patch_rolls_back_or_stays_alone(monkeypatch, capsys):
     with accel_shim.apply():
         applied = [patch.name for patch in accel_shim.status().patches if patch.state == "applied"]
     victim = None
+    core = {patch.name for group in catalogue.core().values() for patch in group if not patch.private_names}
+    failing_alone = set(applied) - core
 
     def failing(install):
         return lambda self, patch: 1 / 0 if patch.name == victim else install(self, patch)
 
-    kinds = {type(patch.change) for group in patches.catalogue().values() for patch in group if patch.change}
+    kinds = {type(patch.change) for group in catalogue.everything().values() for patch in group if patch.change}
     assert changes.Wrap in kinds
     for kind in kinds:
         monkeypatch.setattr(kind, "install", failing(kind.install))
     before = snapshot()
     for victim in applied if IN_FULL else applied[:: len(applied) // 12]:
+        if victim in failing_alone:
+            with accel_shim.apply():
+                assert f"ACCEL_SHIM_SKIP={victim}" in capsys.readouterr().err
+                assert [patch.name for patch in accel_shim.status().patches if patch.state == "failed"] == [victim]
+            continue
         with pytest.raises(accel_shim.ShimError, match="ZeroDivisionError") as error:
             accel_shim.apply()
         assert f"ACCEL_SHIM_SKIP={victim}" in str(error.value)

@@ -15,10 +15,11 @@ from importlib import import_module
 from types import FrameType, ModuleType
 from typing import Any
 
-from ...engine import call_log, callers, layers, notices
+from ...engine import call_log, callers, layers, notices, writer
 from ...engine.changes import Decorate, Effect
 from ...engine.patch import EMULATED, Absent, Function, Patch
 
+_SHOW = "warnings:_showwarnmsg"
 _LET_OURS_PASS = ("always", None, Warning, re.compile(rf"accel_shim\.({'|'.join(callers.OWN_PACKAGES)})\b"), 0)
 
 
@@ -41,7 +42,7 @@ class _Warnings(ModuleType):
 
 @contextmanager
 def _passing_filters() -> Iterator[None]:
-    if type(warnings) is not ModuleType or not layers.top(getattr(warnings, "_showwarnmsg", None)):
+    if type(warnings) is not ModuleType or not layers.top(writer.find(_SHOW)):
         raise Absent("warnings are not issued again, or something else has changed the module's class")
     warnings.__class__ = _Warnings
     try:
@@ -92,7 +93,6 @@ def _forget(frame: FrameType, shown: Any) -> None:
         registry.pop((str(shown.message), shown.category, *line), None)
 
 
-_SHOW = "warnings:_showwarnmsg"
 PATCHES = [
     Patch(_SHOW, Decorate(_showing), EMULATED, "a warning names the user's line, as before"),
     Patch(_SHOW, Effect(_passing_filters, repeats=True), EMULATED, "filters see the user's module", variant="filters"),

@@ -74,7 +74,7 @@ def _ignored_by_git(top: Path) -> set[Path]:
     """A folder that is in no repository, or that its repository ignores, is taken as a repository by itself."""
     listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
     listed = _git(top, *listing)
-    if listed is None or "./" in listed:
+    if listed is None or _git(top, "check-ignore", "--no-index", "."):
         with tempfile.TemporaryDirectory() as empty:
             _git(top, "init", "--bare", "--template=", empty)
             listed = _git(top, f"--git-dir={empty}", "--work-tree=.", *listing)
