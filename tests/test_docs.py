@@ -25,7 +25,7 @@ def blocks(language):
     [pytest.param(code, id=page) for page, code in blocks("python") if page != "extending.md"],
 )
 def test_python_example(code, machine):
-    python(code, machine=machine, ACCEL_SHIM=None, ACCEL_SHIM_STRICT=1, GLOO_SOCKET_IFNAME="lo")
+    python(code, machine=machine, preloaded="torch", ACCEL_SHIM=None, ACCEL_SHIM_STRICT=1, GLOO_SOCKET_IFNAME="lo")
 
 
 @pytest.mark.skipif(not sim.supported(), reason="the simulator does not support this torch or platform")

@@ -53,8 +53,9 @@ def installed(wheel, tmp_path_factory):
     return python
 
 
-@pytest.fixture
-def installed_from_git(source, tmp_path):
+@pytest.fixture(scope="session")
+def installed_from_git(source, tmp_path_factory):
+    tmp_path = tmp_path_factory.mktemp("git")
     repository = shutil.copytree(source, tmp_path / "repository")
     for command in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=test@invalid", "commit", "-m."]):
         subprocess.run(["git", *command], cwd=repository, check=True, capture_output=True)

@@ -1,7 +1,8 @@
 import subprocess
+from itertools import cycle, product
 
 import pytest
-from support.processes import run
+from support.processes import IN_FULL, run
 
 BANNER = "accel_shim: CUDA code runs on"
 CUDA_CODE = "import torch; print(torch.ones(1).cuda().device)"
@@ -76,8 +77,7 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(("way", "fault"), list(product(WAYS, FAULTS) if IN_FULL else zip(WAYS, cycle(FAULTS))))
 def test_a_bad_setting_is_one_clear_error(start, way, fault):
     variables, message = FAULTS[fault]
     done = start(way, check=False, **variables)

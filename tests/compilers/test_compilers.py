@@ -12,7 +12,8 @@ ON_CPU_AND_NPU = pytest.mark.parametrize("machine", ["cpu", "npu"])
 @ON_CPU_AND_NPU
 def test_code_that_never_names_cuda_compiles_as_before(machine):
     command = sys.executable, TESTS / "compilers" / "plain_code.py", machine, "--transformers"
-    off, on = (json.loads(run(*command, machine=machine, ACCEL_SHIM=toggle).stdout) for toggle in (0, 1))
+    options = {"machine": machine, "preloaded": "torch"}
+    off, on = (json.loads(run(*command, ACCEL_SHIM=toggle, **options).stdout) for toggle in (0, 1))
     assert off["compile factories"]["graphs"]
     assert on == off
 
@@ -35,7 +36,8 @@ def test_dynamo_in_any_state_before_apply(machine, before):
             print(result.device.type, result.item())
         print(compiled(torch.ones(1)).item())
     """
-    output = python(code, machine=machine, ACCEL_SHIM=None).stdout
+    preloaded = "torch" if before == "pass" else "torch._dynamo"
+    output = python(code, machine=machine, preloaded=preloaded, ACCEL_SHIM=None).stdout
     assert output.split() == [machine, "1.0" if machine == "cpu" else "2.0", "2.0"]
 
 
@@ -49,7 +51,9 @@ def test_the_cache_hits_and_never_serves_another_target(tmp_path):
     """
 
     def on(machine):
-        return python(code, machine=machine, TORCHINDUCTOR_CACHE_DIR=tmp_path).stdout.split()
+        # In an empty cache, Inductor would first build a probe for each set of vector instructions.
+        inductor = {"TORCHINDUCTOR_CACHE_DIR": tmp_path, "TORCHINDUCTOR_VEC_ISA_OK": 0}
+        return python(code, machine=machine, preloaded="torch", **inductor).stdout.split()
 
     assert on("cpu") == ["cpu", "4.0", "0"]
     assert on("cpu") == ["cpu", "4.0", "1"]

@@ -38,6 +38,7 @@ def test_libraries_imported_first_and_restored_after():
     assert list(budget()) == ["mps"]
     assert [entry for entry in before if entry not in snapshot()] == []
     """,
+        preloaded="torch._dynamo",
         ACCEL_SHIM=None,
     )
 
@@ -58,6 +59,7 @@ def test_real_cuda_gets_the_cpu_key_and_nothing_else():
             applied = [patch.name for patch in accel_shim.status().patches if patch.state == "applied"]
         assert applied == ["accelerate.utils.modeling.get_max_memory[cpu]"], applied
         """,
+        preloaded="torch._dynamo",
         ACCEL_SHIM=None,
     )
 
@@ -72,6 +74,7 @@ def test_forced_cpu_keeps_accelerate_off_the_cards():
         assert Accelerator().device.type == "cpu"
         """,
         machine="npu",
+        preloaded="torch",
         ACCEL_SHIM_DEVICE="cpu",
     )
 
@@ -86,5 +89,6 @@ def test_shim_works_without_the_libraries():
         assert torch.ones(1, device="cuda").device.type == "cpu"
         ours = [patch for patch in accel_shim.status().patches if patch.group in ("accelerate", "transformers")]
         assert {patch.state for patch in ours} == {"pending", "skipped"}
-        """
+        """,
+        preloaded="torch",
     )

@@ -3,7 +3,7 @@
 import socket
 import sys
 
-from .processes import run
+from .processes import environment, run, run_forked
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": 1}
 
@@ -11,6 +11,13 @@ LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": 1}
 def torchrun(*arguments, **options):
     launch = ["--nproc_per_node=2", "--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0", "--local_addr=127.0.0.1"]
     return run(sys.executable, "-m", "torch.distributed.run", *launch, *arguments, **LOOPBACK | options)
+
+
+def forked_ranks(*arguments, machine, preloaded="torch"):
+    """How `python ARGUMENTS` ends on each rank. No launcher stops one rank when the other fails."""
+    job = {"WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), **LOOPBACK}
+    environments = [environment(machine, RANK=rank, LOCAL_RANK=rank, **job) for rank in range(2)]
+    return run_forked(preloaded, [sys.executable, *arguments], environments, timeout=120)
 
 
 def free_port():

@@ -16,6 +16,7 @@ from . import marks
 from .processes import CARD_MEMORY
 
 DEFAULTS = {"OMP_NUM_THREADS": "1", "USE_HUB_KERNELS": "NO", "HF_HUB_OFFLINE": "1"}
+DEFAULTS |= {"TORCHINDUCTOR_COMPILE_THREADS": "1"}  # its pool of workers would import torch again
 SHIM_IS_ON = pytest.StashKey[bool]()
 POSTPONED = pytest.StashKey[list]()  # there while files may still be postponed
 
@@ -42,6 +43,8 @@ def pytest_load_initial_conftests(early_config):
     before, after = (env.get("PYTHONPATH", "").split(os.pathsep) for env in (os.environ, variables))
     kept = [entry for entry in sys.path if not entry or entry in after or entry not in before]
     sys.path[:] = [*(entry for entry in after if entry and entry not in kept), *kept]
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)  # containers set it, and every child would compile the package
+    sys.dont_write_bytecode = False
     os.environ.clear()
     os.environ.update(DEFAULTS | variables | {"TEST_TARGET": target})
 

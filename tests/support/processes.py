@@ -1,8 +1,13 @@
 """New interpreters on a chosen machine. A torch process can hold only one vendor, and the shim acts at start-up."""
 
+import atexit
+import json
 import os
+import select
+import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -15,6 +20,8 @@ from accel_shim.variables import python_path
 TESTS = Path(__file__).parents[1]
 PACKAGE_PARENT = Path(accel_shim.__file__).parents[1]
 CARD_MEMORY = 2 << 30
+IN_FULL = bool(os.environ.get("FULL_TESTS"))  # `make test-full`
+_fork_servers = {}
 
 
 def environment(machine="cpu", **variables):
@@ -35,13 +42,59 @@ def environment(machine="cpu", **variables):
     return {name: str(value) for name, value in (base | variables).items() if value is not None}
 
 
-def run(*command, machine="cpu", check=True, timeout=600, cwd=None, **variables):
-    """Run a command and capture its text. Unless `check` is False, a failure fails the test with the output."""
-    env = environment(machine, **variables)
-    done = subprocess.run(list(map(str, command)), env=env, cwd=cwd, capture_output=True, text=True, timeout=timeout)
-    assert not check or done.returncode == 0, f"exit code {done.returncode}\n{done.stdout}\n{done.stderr}"
+def run(*command, machine="cpu", check=True, timeout=600, cwd=None, preloaded=None, **variables):
+    """Run a command and capture its text. Unless `check` is False, a failure fails the test with the output.
+
+    With `preloaded`, "torch" or "torch._dynamo", a Python command is forked from a process that has imported that and
+    nothing else. The vendor and the shim come after it. This saves seconds, where start-up is not what is tested.
+    """
+    command, env = list(map(str, command)), environment(machine, **variables)
+    if preloaded:
+        [done] = run_forked(preloaded, command, [env], timeout, cwd)
+    else:
+        done = subprocess.run(command, env=env, cwd=cwd, capture_output=True, text=True, timeout=timeout)
+    return checked(done) if check else done
+
+
+def checked(done):
+    assert done.returncode == 0, f"exit code {done.returncode}\n{done.stdout}\n{done.stderr}"
     return done
 
 
 def python(code, **options):
     return run(sys.executable, "-c", textwrap.dedent(code), **options)
+
+
+def run_forked(preloaded, command, environments, timeout, cwd=None):
+    """Run a Python command once in each environment, side by side."""
+    assert command[0] == sys.executable
+    server = _fork_servers.pop(preloaded, None) or _start_fork_server(preloaded)
+    with tempfile.TemporaryDirectory() as folder:
+        jobs, outputs = [], []
+        for number, env in enumerate(environments):
+            outputs.append(files := [Path(folder, f"{name}{number}") for name in ("stdout", "stderr")])
+            for file in files:
+                file.touch()
+            jobs.append([command[1:], env, cwd or Path.cwd(), [os.devnull, *files]])
+        try:
+            print(json.dumps(jobs, default=str), file=server.stdin, flush=True)
+            if not select.select([server.stdout], [], [], timeout)[0]:
+                pytest.fail(f"No end in {timeout} s\n" + "".join(file.read_text() for pair in outputs for file in pair))
+            codes = json.loads(server.stdout.readline())
+        except BaseException:
+            os.killpg(server.pid, signal.SIGKILL)
+            raise
+        _fork_servers[preloaded] = server
+        return [
+            subprocess.CompletedProcess(command, code, stdout.read_text(), stderr.read_text())
+            for code, (stdout, stderr) in zip(codes, outputs, strict=True)
+        ]
+
+
+def _start_fork_server(module):
+    env = environment(ACCEL_SHIM=None, PYTHONPATH=None, TORCH_DEVICE_BACKEND_AUTOLOAD=0)
+    command = [sys.executable, TESTS / "support" / "fork_server.py", module]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    server = subprocess.Popen(command, env=env, start_new_session=True, **pipes)
+    atexit.register(server.communicate)
+    return server

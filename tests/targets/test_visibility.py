@@ -51,16 +51,18 @@ def test_python_may_choose_cards_until_the_first_use():
         os.environ["CUDA_VISIBLE_DEVICES"] = "0"
         print(torch.cuda.device_count(), os.environ["ASCEND_RT_VISIBLE_DEVICES"])
     """
-    assert python(code, machine="npu:4", CUDA_VISIBLE_DEVICES="0,1,2").stdout == "npu:1 3\n2 0\n"
+    assert python(code, machine="npu:4", preloaded="torch", CUDA_VISIBLE_DEVICES="0,1,2").stdout == "npu:1 3\n2 0\n"
 
 
 def test_the_vendors_own_variable_wins():
     code = "import torch; print(torch.cuda.device_count())"
-    assert python(code, machine="mlu:4", CUDA_VISIBLE_DEVICES="0", CN_VISIBLE_DEVICES="0,1,2").stdout == "3\n"
+    done = python(code, machine="mlu:4", preloaded="torch", CUDA_VISIBLE_DEVICES="0", CN_VISIBLE_DEVICES="0,1,2")
+    assert done.stdout == "3\n"
 
 
 def test_ascend_refuses_a_list_that_does_not_ascend():
-    done = python("import torch; torch.ones(1).cuda()", machine="npu", CUDA_VISIBLE_DEVICES="1,0", check=False)
+    code = "import torch; torch.ones(1).cuda()"
+    done = python(code, machine="npu", preloaded="torch", CUDA_VISIBLE_DEVICES="1,0", check=False)
     assert done.returncode == 1
     assert "CUDA_VISIBLE_DEVICES=1,0 does not ascend" in done.stderr and "Write it as 0,1." in done.stderr
 

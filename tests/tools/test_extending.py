@@ -71,7 +71,7 @@ def test_adding_after_activation_and_a_broken_entry_point(folder):
         accel_shim.apply()
         assert trainkit.gpu.free_mib() == 2048
     """
-    done = python(code, TORCH_DEVICE_BACKEND_AUTOLOAD=0, **with_path(folder, "minimal"))
+    done = python(code, preloaded="torch", TORCH_DEVICE_BACKEND_AUTOLOAD=0, **with_path(folder, "minimal"))
     assert done.stdout == "called\n"
     assert "The extension broken (no_such_module) failed to load (ModuleNotFoundError" in done.stderr
 

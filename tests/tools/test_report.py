@@ -122,6 +122,6 @@ def test_a_bad_path_is_refused_at_the_start(tmp_path, monkeypatch, path):
 
 
 def test_a_deprecated_name_is_reported_at_the_users_line(tmp_path):
-    python("import torch\ntorch.cuda.amp.GradScaler()", cwd=tmp_path, ACCEL_SHIM_REPORT="r.json")
+    python("import torch\ntorch.cuda.amp.GradScaler()", preloaded="torch", cwd=tmp_path, ACCEL_SHIM_REPORT="r.json")
     [section] = sections(tmp_path / "r.json")
     assert {(site["file"], site["line"]) for site in section["sites"]} == {("<string>", 2)}

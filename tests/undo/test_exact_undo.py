@@ -14,6 +14,7 @@ import pytest
 import torch
 import wrapt
 from support.hardware import assert_on_card
+from support.processes import IN_FULL
 
 import accel_shim
 from accel_shim import catalogue
@@ -21,8 +22,6 @@ from accel_shim.engine import changes
 
 pytestmark = [pytest.mark.targets("cpu", "minimal", shim=False), pytest.mark.filterwarnings("ignore")]
 WATCHED = ("torch", "torch_toy", "accelerate", "transformers", "safetensors", "os", "warnings", "threading", __name__)
-
-IN_FULL = bool(os.environ.get("FULL_TESTS"))  # `make test-full`
 
 
 def use_the_shim():
