@@ -41,7 +41,9 @@ def removed(name):
         if hasattr(owner, attribute):
             grandparent, _, cls = parent.rpartition(".")
             patching.delattr(pkgutil.resolve_name(f"{module}:{grandparent}"), cls)
-        yield
+            yield f"{module}.{parent}."
+        else:
+            yield f"{module}.{path})"
 
 
 def plain_program(x):
@@ -54,12 +56,12 @@ def test_a_missing_name_costs_only_its_own_patches(name, applied, clean_process,
     needing = {patch.name for patch in RECORDS if name in patch.private_names} & applied
     if not needing:
         pytest.skip("no patch needs it on this target, or with this version")
-    with removed(name):
+    with removed(name) as gone:
         accel_shim.apply("cpu")
         failed = {patch.name for patch in accel_shim.status().patches if patch.state == "failed"}
     said = capsys.readouterr().err
     assert needing <= failed and len(failed) < 20
-    assert said.count(f"has no {name.replace(':', '.')})") == 1
+    assert said.count(f"has no {gone}") == 1
     assert torch.ones(1, device="cuda").tolist() == [1]
     if "_dynamo" in name:  # torch itself still has the name, wherever it has moved to
         torch._dynamo.reset()
