@@ -22,6 +22,11 @@ class Settings:
     truthful: frozenset[str] = frozenset()
     capability: tuple[int, int] | None = None
     report: str | None = None
+    summary: bool = True
+    float16_as: str = "float16"  # the dtype in which the CPU runs a float16 autocast block
+    # Packages, or absolute paths, whose files are not judged by their code.
+    cuda_only: frozenset[str] = frozenset()
+    device_aware: frozenset[str] = frozenset()
 
     def as_variables(self) -> dict[str, str]:
         """What a child process needs in order to be patched as this one is. Empty means unset."""
@@ -32,6 +37,8 @@ class Settings:
             "ACCEL_SHIM_STRICT": "1" if self.strict else "",
             "ACCEL_SHIM_TRUTHFUL": ",".join(sorted(self.truthful)),
             "ACCEL_SHIM_REPORT": self.report or "",
+            "ACCEL_SHIM_CUDA_ONLY": ",".join(sorted(self.cuda_only)),
+            "ACCEL_SHIM_DEVICE_AWARE": ",".join(sorted(self.device_aware)),
         }
 
 
@@ -39,14 +46,22 @@ def read(
     device: object = None, skip: Iterable[str] = (), strict: bool | None = None, truthful: Iterable[str] = ()
 ) -> Settings:
     """Combine arguments with the environment. An argument beats its variable."""
-    return Settings(
+    settings = Settings(
         device=forced_device(device),
         skip=_names("skip", skip) or _names("skip", _variable("ACCEL_SHIM_SKIP")),
         strict=bool(_switch("ACCEL_SHIM_STRICT") if strict is None else strict),
         truthful=_packages(truthful) or _packages(_variable("ACCEL_SHIM_TRUTHFUL")),
         capability=_capability(_variable("ACCEL_SHIM_CAPABILITY")),
         report=_report_path(_variable("ACCEL_SHIM_REPORT")),
+        summary=_switch("ACCEL_SHIM_SUMMARY") is not False,
+        float16_as=_choice("ACCEL_SHIM_CPU_FLOAT16", "float16", "bfloat16", "float32"),
+        cuda_only=_places("ACCEL_SHIM_CUDA_ONLY"),
+        device_aware=_places("ACCEL_SHIM_DEVICE_AWARE"),
     )
+    if both := settings.cuda_only & (settings.device_aware | settings.truthful):
+        other = "ACCEL_SHIM_DEVICE_AWARE" if both & settings.device_aware else "ACCEL_SHIM_TRUTHFUL"
+        raise SettingError(f"ACCEL_SHIM_CUDA_ONLY and {other} both name {min(both)!r}. Take it out of one.")
+    return settings
 
 
 def killed() -> bool:
@@ -94,6 +109,27 @@ def _switch(name: str) -> bool | None:
     if word and word not in ON + OFF:
         raise SettingError(f"{name}={os.environ[name]!r} is neither on ({', '.join(ON)}) nor off ({', '.join(OFF)}).")
     return word in ON if word else None
+
+
+def _choice(name: str, default: str, *others: str) -> str:
+    word = _variable(name).lower() or default
+    if word not in (default, *others):
+        raise SettingError(f"{name}={os.environ[name]!r} is not one of {', '.join((default, *others))}.")
+    return word
+
+
+def _places(name: str) -> frozenset[str]:
+    """Import names, "*", and paths. A path is made absolute, since the program or a child may change directory."""
+    places = set()
+    for entry in filter(None, map(str.strip, _variable(name).split(","))):
+        package = entry.replace("-", "_")
+        if entry == "*" or (all(map(str.isidentifier, package.split("."))) and not entry.endswith(".py")):
+            places.add(package)
+        elif (path := Path(entry).expanduser()).exists():
+            places.add(str(path.resolve()))
+        else:
+            raise SettingError(f"{name} names {entry!r}, which is neither an import name nor a file or folder here.")
+    return frozenset(places)
 
 
 def _names(setting: str, value: Iterable[str]) -> frozenset[str]:

@@ -10,11 +10,13 @@ GROUPS = (
     "profiling",
     "nvidia",
     "amp",
+    "fallbacks",
     "legacy",
     "checkpoints",
     "float64",
     "data_parallel",
     "distributed",
+    "identity",
     "compilers",
     "transparency",
 )
