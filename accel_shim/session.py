@@ -7,7 +7,7 @@ import sys
 from functools import partial
 
 from . import caller_roles, catalogue, extensions, integrations, other_shims, targets, vendors
-from .engine import call_log, callers, environ, import_hooks, notices, versions
+from .engine import askers, call_log, callers, environ, import_hooks, notices, versions
 from .engine.patch import Patch
 from .engine.registry import PatchStatus, Registry
 from .errors import SettingError
@@ -115,7 +115,10 @@ class Session:
         self._announce()
 
     def _assign_roles(self) -> None:
-        callers.configure(caller_roles.framework(self.target), caller_roles.LIBRARIES, state[Settings].truthful)
+        settings, vendor = state[Settings], self.target.vendor
+        libraries = set(caller_roles.LIBRARIES) - settings.cuda_only
+        callers.configure(caller_roles.framework(self.target), libraries, settings.truthful)
+        askers.configure([vendor.type, vendor.backend])
 
     def _skip_reason(self, group: str, patch: Patch) -> str | None:
         vendor, skip = self.target.vendor, state[Settings].skip

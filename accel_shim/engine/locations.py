@@ -18,6 +18,10 @@ def is_in_site_packages(file: str) -> bool:
     return any(folder in file for folder in _SITE_FOLDERS)
 
 
+def is_pythons(file: str) -> bool:
+    return file.startswith((_PYTHONS_FOLDER, "<frozen ")) and not is_in_site_packages(file)
+
+
 def is_applications(namespace: dict[str, Any]) -> bool:
     """Whether these are the globals of a script, a notebook or one of the user's own files."""
     file = namespace.get("__file__")
