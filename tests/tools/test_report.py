@@ -1,9 +1,13 @@
 import json
+import os
+import re
+import signal
+import subprocess
 import sys
 
 import pytest
-from support.command import accel_shim
-from support.processes import python, run
+from support.command import COMMAND, accel_shim
+from support.processes import environment, python, run
 
 from accel_shim import SettingError, settings
 
@@ -125,3 +129,61 @@ def test_a_deprecated_name_is_reported_at_the_users_line(tmp_path):
     python("import torch\ntorch.cuda.amp.GradScaler()", preloaded="torch", cwd=tmp_path, ACCEL_SHIM_REPORT="r.json")
     [section] = sections(tmp_path / "r.json")
     assert {(site["file"], site["line"]) for site in section["sites"]} == {("<string>", 2)}
+
+
+@pytest.mark.parametrize(("path", "mode"), [("/dev/stdout", "a"), ("/dev/stdout", "r+"), ("log", "a")])
+def test_a_log_that_is_also_the_output_loses_nothing(tmp_path, path, mode):
+    (log := tmp_path / "log").write_text("earlier lines\n")
+    os.utime(log, (0, 0))
+    code = "import atexit; atexit.register(print, 'last'); import torch; torch.ones(1).cuda(); print('first')"
+    with log.open(mode) as output:
+        output.seek(0, os.SEEK_END)
+        command = [*COMMAND, "run", "--report", path, sys.executable, "-c", code]
+        subprocess.run(command, stdout=output, cwd=tmp_path, env=environment(PYTHONUNBUFFERED=None), check=True)
+    assert re.fullmatch("earlier lines\nfirst\naccel_shim report.*<string>:1.*\nlast\n", log.read_text(), re.DOTALL)
+
+
+TERMINATED = "os.kill(os.getpid(), SIGTERM); print('went on')"
+ENDINGS = {
+    "by default": (TERMINATED, -signal.SIGTERM, ""),
+    "while stuck in C": (
+        "threading.Timer(0.1, os.kill, (os.getpid(), SIGTERM)).start()\n"
+        "mutex, libc = ctypes.create_string_buffer(64), ctypes.CDLL(None)\n"
+        "libc.pthread_mutex_lock(mutex); libc.pthread_mutex_lock(mutex)",
+        -signal.SIGTERM,
+        "",
+    ),
+    "by a handler that exits": (f"signal(SIGTERM, lambda *_: sys.exit(7)); {TERMINATED}", 7, ""),
+    "by a handler that raises it again": (
+        f"signal(SIGTERM, lambda *_: (signal(SIGTERM, SIG_DFL), raise_signal(SIGTERM))); {TERMINATED}",
+        -signal.SIGTERM,
+        "",
+    ),
+    "after the old handler is put back": (
+        f"signal(SIGTERM, signal(SIGTERM, print)); {TERMINATED}",
+        -signal.SIGTERM,
+        "",
+    ),
+    "not by a handler that goes on": (
+        f"print(getsignal(SIGTERM).name, signal(SIGTERM, lambda *_: None).name); {TERMINATED}",
+        0,
+        "SIG_DFL SIG_DFL\nwent on\n",
+    ),
+    "not with a worker": (
+        "worker = multiprocessing.get_context('fork').Process(target=time.sleep, args=(60,))\n"
+        "worker.start(); time.sleep(0.2); worker.terminate(); worker.join(); time.sleep(1.5); print(worker.exitcode)",
+        0,
+        "-15\n",
+    ),
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_sigterm_keeps_the_report_the_handlers_and_the_exit_code(tmp_path, ending):
+    code, *expected = ENDINGS[ending]
+    imports = "import ctypes, multiprocessing, os, sys, threading, time, torch; from signal import *"
+    options = {"preloaded": "torch", "cwd": tmp_path, "check": False, "timeout": 60, "PYTHONUNBUFFERED": 1}
+    done = python(f"{imports}\ntorch.ones(1).cuda()\n{code}", ACCEL_SHIM_REPORT="r.json", **options)
+    assert [done.returncode, done.stdout] == expected, done.stderr
+    [section] = sections(tmp_path / "r.json")
+    assert [(site["line"], site["calls"]) for site in section["sites"]] == [(2, 1)]

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import atexit
 import os
 import sys
 from collections.abc import Callable
-from multiprocessing import util
 from typing import TYPE_CHECKING
 
-from ...engine import call_log
+from ...engine import at_exit, call_log
 from ...state import Lasting, state
 from . import destination
 
@@ -42,25 +40,20 @@ class Recorder:
         self._target: Callable[[], Target] | None = None
         self._folder = os.getcwd()  # noqa: PTH109
         destination.clear_stale(path)
-        atexit.register(self._write)
-        # multiprocessing's forked workers skip atexit, and run only the finalizers made since they were forked.
-        self._finalize()
-        util.register_after_fork(self, Recorder._finalize)
+        at_exit.register(self._write)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._start_afresh)
 
     def start(self, target: Callable[[], Target]) -> None:
         self._target = target
         call_log.count_into(self._sites)
+        at_exit.include_sigterm()
 
     def stop(self) -> None:
         if self._target is not None:
             last = self._target()
             self._target = lambda: last
         call_log.count_into(None)
-
-    def _finalize(self) -> None:
-        util.Finalize(None, self._write, exitpriority=-100)
 
     def _start_afresh(self) -> None:
         self._sites.clear()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -51,7 +52,7 @@ def add(path: str, section: dict[str, Any], folder: str) -> None:
 
 
 def _take_sections(file: IO[str]) -> list[dict[str, Any]]:
-    if not file.readable():
+    if not file.readable():  # a stream
         return []
     file.seek(0)
     try:
@@ -63,13 +64,34 @@ def _take_sections(file: IO[str]) -> list[dict[str, Any]]:
 
 
 def _is_stream(path: str) -> bool:
-    """Such as /dev/stdout or a named pipe."""
-    return Path(path).exists() and not Path(path).is_file()
+    """Such as a named pipe, or /dev/stdout and /dev/fd/3, which may lead to a log that is not ours to empty."""
+    is_special = Path(path).exists() and not Path(path).is_file()
+    return is_special or _open_descriptor(path) is not None
+
+
+def _open_descriptor(path: str) -> int | None:
+    """The descriptor through which this process writes to that file already."""
+    numbered = re.fullmatch(r"/(?:dev|proc/self)/fd/(\d+)", path)
+    for descriptor in [int(numbered[1])] if numbered else [1, 2]:
+        with suppress(OSError):
+            if os.path.samestat(os.stat(path), os.fstat(descriptor)):  # noqa: PTH116
+                return descriptor
+    return None
+
+
+def _open(path: str) -> IO[str]:
+    if (descriptor := _open_descriptor(path)) is None:
+        return Path(path).open("a" if _is_stream(path) else "a+", encoding="utf-8")
+    # Opened anew, the file would have a position of its own, and the program's later output would overwrite ours.
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError, OSError, RuntimeError, ValueError):  # absent, broken, in mid-write or closed
+            stream.flush()
+    return os.fdopen(os.dup(descriptor), "w", encoding="utf-8")
 
 
 @contextmanager
 def _locked(path: str) -> Iterator[IO[str]]:
-    with open(path, "a" if _is_stream(path) else "a+", encoding="utf-8") as file:  # noqa: PTH123
+    with _open(path) as file:
         with suppress(ImportError, OSError):  # Windows, and file systems without locks
             import fcntl
 
