@@ -4,6 +4,7 @@
     accel_shim.apply()
 
 Importing this package patches nothing and imports nothing: Python may load it at every start.
+That is also before pytest can rewrite its assertions, hence PYTEST_DONT_REWRITE.
 """
 
 TYPE_CHECKING = False
@@ -38,6 +39,7 @@ _HOMES = {
 }
 __all__ = list(_HOMES)
 _HOMES["__version__"] = "version"
+_HOMES["load_ipython_extension"] = _HOMES["unload_ipython_extension"] = "tools.ipython"
 
 
 def __getattr__(name: str) -> object:

@@ -12,7 +12,8 @@ def device() -> torch.device:
     target = vendors.target()
     if not target.count():
         return torch.device("cpu")
-    return target.device(target.current() if target.has_started() else 0)
+    is_idle = target.has("is_initialized") and not target.has_started()  # asking for the card would start it
+    return target.device(0 if is_idle else target.current())
 
 
 def collective_backend() -> str:

@@ -9,7 +9,16 @@ from ..variables import JOB_BEGAN, OFF, ON, TOGGLE, word
 def run() -> None:
     """The entry point of the start-up files: arm the shim if ACCEL_SHIM is set."""
     if word(TOGGLE):
+        if "ACCEL_SHIM_SIM" in os.environ and not any("accel-shim-simulated-" in entry for entry in sys.path):
+            restore_simulated_cards()
         arm()
+
+
+def restore_simulated_cards() -> None:
+    """They come through PYTHONPATH, which many a launch script sets anew."""
+    from .. import sim
+
+    sys.path.insert(0, sim.environment(os.environ["ACCEL_SHIM_SIM"], base={})["PYTHONPATH"])
 
 
 def arm() -> None:
@@ -34,6 +43,7 @@ def _activate() -> None:
     from ..errors import SettingError
 
     try:
+        _require_wrapt()
         from ..activation import apply_automatically
 
         apply_automatically()
@@ -43,3 +53,22 @@ def _activate() -> None:
         if word("ACCEL_SHIM_STRICT") in ON:
             raise
         print(f"accel_shim: NOT ACTIVE, torch is unpatched. {type(error).__name__}: {error}", file=sys.stderr)
+
+
+def _require_wrapt() -> None:
+    """Another environment's Python, which `accel-shim run` has started, may have a wrapt that is too old."""
+    try:
+        import wrapt
+    except ModuleNotFoundError:
+        found = "no wrapt"
+    else:
+        if tuple(map(int, wrapt.__version__.split(".")[:2])) >= (2, 4):
+            return
+        found = f"wrapt {wrapt.__version__}"
+    from ..errors import SettingError
+    from .environments import install_command
+
+    raise SettingError(
+        f"accel_shim needs wrapt 2.4 or later, and {sys.executable} has {found}. "
+        f"Run: {install_command(sys.executable, 'wrapt>=2.4')}"
+    )

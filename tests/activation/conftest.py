@@ -6,10 +6,13 @@ import site
 import subprocess
 import sys
 import venv
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from support.processes import TESTS
+from support.processes import TESTS, run
+
+NEEDS = ("wrapt", "psutil", "rich", "pathspec", "libcst")
 
 
 def pip_install(*arguments, python=sys.executable):
@@ -17,14 +20,16 @@ def pip_install(*arguments, python=sys.executable):
     subprocess.run([python, "-m", "pip", "install", *offline, *map(str, arguments)], check=True, capture_output=True)
 
 
-def new_environment(folder):
+def new_environment(folder, without=()):
     """It borrows torch from this one by a plain path, which runs none of this one's start-up files."""
     venv.create(folder, symlinks=True)  # a copy of conda's Python would not find its libraries
     (packages,) = folder.glob("lib/python*/site-packages")
     shared = folder / "shared"
     shared.mkdir()
     for entry in (entry for place in site.getsitepackages() for entry in Path(place).glob("*")):
-        if "accel_shim" not in entry.name and not os.path.lexists(shared / entry.name):
+        if not any(name in entry.name for name in ("accel_shim", *without)) and not os.path.lexists(
+            shared / entry.name
+        ):
             (shared / entry.name).symlink_to(entry)
     (packages / "shared.pth").write_text(f"{shared}\n")
     return folder / "bin" / "python"
@@ -70,3 +75,20 @@ def installed_in_a_folder(wheel, tmp_path):
     python = new_environment(tmp_path / "environment")
     pip_install("--target", tmp_path / "target", wheel, python=python)
     return python, tmp_path / "target"
+
+
+@pytest.fixture(scope="session")
+def tool(wheel, tmp_path_factory):
+    """`uv tool install`, and a user's environment that has torch and none of what accel-shim needs besides.
+
+    Gives the command and the user's Python. uv stays offline, so the tool's dependencies are links to ours.
+    """
+    folder = tmp_path_factory.mktemp("tool")
+    (folder / "left-out.txt").write_text("".join(f"{name}; python_version < '3'\n" for name in ("torch", *NEEDS)))
+    places = {"UV_TOOL_DIR": folder / "tools", "UV_TOOL_BIN_DIR": folder / "bin", "UV_CACHE_DIR": folder / "cache"}
+    install = ["tool", "install", "--offline", "--python", sys.executable, "--overrides", folder / "left-out.txt"]
+    run(pytest.importorskip("uv").find_uv_bin(), *install, wheel, PYTHONPATH=None, ACCEL_SHIM=None, **places)
+    (packages,) = folder.glob("tools/accel-shim/lib/python*/site-packages")
+    for name in NEEDS:
+        (packages / name).symlink_to(Path(find_spec(name).origin).parent)
+    return folder / "bin" / "accel-shim", new_environment(folder / "project", without=NEEDS)

@@ -22,6 +22,7 @@ needs_simulator = pytest.mark.skipif(not sim.supported(), reason="the simulator 
 @pytest.fixture
 def folder(tmp_path):
     (tmp_path / "show.py").write_text(SHOW)
+    (tmp_path / "windows.sh").write_bytes(b"python show.py\r\n")
     return tmp_path
 
 
@@ -54,6 +55,23 @@ def test_an_existing_sitecustomize_still_runs(folder):
     assert (shown["ACCEL_SHIM_THEIRS"], shown["active"]) == ("show.py", True)
 
 
+@pytest.mark.parametrize(
+    ("name", "first_line", "mode"),
+    [
+        ("a b.sh", "", 0o644),
+        ("./train.sh", "", 0o755),
+        ("train.sh", "#!/usr/bin/env bash", 0o755),
+        ("launch", "#!/bin/bash -e", 0o644),
+    ],
+)
+def test_a_shell_script_runs_with_or_without_a_run_bit(folder, name, first_line, mode):
+    (folder / name).write_text(f'{first_line}\nwords=("$@")\npython show.py "${{words[@]}}"\nexit 3\n')
+    (folder / name).chmod(mode)
+    done = accel_shim("run", name, "a $b", "--strict", cwd=folder, check=False)
+    shown = json.loads(done.stdout)
+    assert (done.returncode, shown["argv"], shown["active"]) == (3, ["a $b", "--strict"], True)
+
+
 def test_exit_code_passes_through():
     assert accel_shim("run", "sh", "-c", "exit 37", check=False).returncode == 37
 
@@ -72,6 +90,8 @@ def test_signals_pass_through(number):
     [
         ([], 2, "Nothing to run"),
         (["missing.py"], 127, "'missing.py' is neither"),
+        (["windows.sh"], 2, "LF line ends"),
+        ([sys.executable, "-S", "show.py"], 2, "Leave -S out"),
         (["./"], 126, "Cannot run './'"),
         (["--skip", "memroy", "show.py"], 2, "Did you mean 'memory'"),
         (["--device", "npu:1", "show.py"], 2, "must be a type"),

@@ -7,6 +7,7 @@ import os
 import sys
 
 HERE = os.path.dirname(__file__)
+HOME = HERE.rsplit(os.sep, 3)[0]  # the folder that holds the package
 
 
 def start():
@@ -16,13 +17,34 @@ def start():
 
     # The program may be another environment's Python, which cannot see the package by itself.
     if "accel_shim" not in sys.modules:
-        spec = PathFinder.find_spec("accel_shim", sys.path + [HERE.rsplit(os.sep, 3)[0]])
+        spec = PathFinder.find_spec("accel_shim", sys.path)
+        if spec is None or spec.loader is None:
+            spec = PathFinder.find_spec("accel_shim", [HOME])
+            sys.meta_path.append(Dependencies())
         if spec and spec.loader:
             module = sys.modules[spec.name] = module_from_spec(spec)
             spec.loader.exec_module(module)
     from accel_shim.startup import run
 
     run()
+
+
+class Dependencies:
+    """The last import hook. It finds what accel_shim needs and this Python lacks, and only for accel_shim."""
+
+    names = ("wrapt", "psutil", "rich", "markdown_it", "mdurl", "pygments", "pathspec")
+
+    def find_spec(self, name, *where):  # type: ignore[no-untyped-def]
+        if name not in self.names:
+            return None
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_code.co_filename.startswith("<frozen importlib"):
+            frame = frame.f_back
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in self.names + ("accel_shim",):
+            return None
+        from importlib.machinery import PathFinder
+
+        return PathFinder.find_spec(name, [HOME, os.environ.get("ACCEL_SHIM_PACKAGES", HOME)])
 
 
 class TooOld:

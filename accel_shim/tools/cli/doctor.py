@@ -7,6 +7,8 @@ import sys
 from dataclasses import asdict
 from typing import Any
 
+from ...startup import environments
+from .. import launching
 from .arguments import FOUND_PROBLEMS, add_command
 
 
@@ -27,6 +29,10 @@ def declare(commands: Any) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
+    if environments.is_isolated_tool():
+        flags = [f"--{flag}" for flag in ("patches", "conformance", "json") if getattr(options, flag)]
+        return launching.repeat_in_users_python(["doctor", *flags])
+
     from .. import doctor, terminal
     from ..doctor.display import render
 

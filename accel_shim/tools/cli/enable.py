@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 from ...errors import ShimError
+from ...startup import environments
 from ...variables import TOGGLE
 from .. import enabling
 from .arguments import add_command
@@ -28,6 +29,11 @@ def declare(commands: Any) -> None:
 
 
 def enable(options: argparse.Namespace) -> int:
+    if environments.is_isolated_tool():
+        raise ShimError(
+            "This accel-shim has an environment to itself, which your programs do not use. "
+            f"Use `accel-shim run`, or first run: {environments.install_command(environments.users_python())}"
+        )
     file = enabling.place()
     try:
         file.write_text(enabling.CONTENT, encoding="utf-8")

@@ -5,20 +5,15 @@ from __future__ import annotations
 import argparse
 import os
 import re
-import shutil
-import signal
-import subprocess
 import sys
-import sysconfig
-from pathlib import Path
 from typing import Any
 
 from ... import catalogue, settings
 from ...errors import SettingError
-from ...variables import JOB_BEGAN, TOGGLE, python_path
+from ...startup import environments
+from ...variables import JOB_BEGAN, TOGGLE
+from .. import launching
 from .arguments import add_command
-
-_NOT_EXECUTABLE, _NOT_FOUND = 126, 127  # as shells have them
 
 
 def declare(commands: Any) -> None:
@@ -29,11 +24,12 @@ def declare(commands: Any) -> None:
         "Run a script, a module or any program with the shim on.\n"
         "Every Python process that it starts is patched. The exit code is the command's own.",
         "accel-shim run train.py --epochs 3",
+        "accel-shim run train.sh",
         "accel-shim run --report - -m pytest tests",
         "accel-shim run --simulate npu:2 torchrun --nproc_per_node=2 train.py",
         "accel-shim run --simulate npu --memory 4GiB --no-shim pytest",
     )
-    parser.usage = "%(prog)s [options] (SCRIPT.py | -m MODULE | PROGRAM) [ARGUMENT ...]"
+    parser.usage = "%(prog)s [options] (SCRIPT | -m MODULE | PROGRAM) [ARGUMENT ...]"
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
     parser.add_argument("--device", metavar="TYPE", help="force the target, such as npu or cpu")
@@ -53,26 +49,25 @@ def execute(options: argparse.Namespace) -> int:
     _set_variables(options)
     if options.memory is not None and options.simulate is None:
         raise SettingError("--memory is the size of a simulated card. Add --simulate, as in --simulate npu:2.")
-    program = _find(command[0])
-    if program is None:
-        print(f"accel-shim: error: {command[0]!r} is neither a .py file nor a program on PATH.", file=sys.stderr)
-        return _NOT_FOUND
+    resolved = launching.resolve(command)
+    if resolved is None:
+        print(f"accel-shim: error: {command[0]!r} is neither a script here nor a program on PATH.", file=sys.stderr)
+        return launching.NOT_FOUND
+    if not settings.killed():
+        launching.refuse_unpatched_run(resolved)
     if options.simulate is not None:
         _simulate(options.simulate, options.memory)
-    if not settings.killed():
-        # The start-up file serves this environment alone, and the program may be another's Python.
-        os.environ["PYTHONPATH"] = python_path(os.environ.get("PYTHONPATH", ""))
-    return _become(program, command)
+    if not settings.killed() or environments.is_isolated_tool():
+        launching.offer_to_every_python()
+    return launching.become(resolved, command[0])
 
 
 def _command(options: argparse.Namespace) -> list[str]:
     if options.module:
-        return [sys.executable, "-m", *options.module, *options.command]
+        return [environments.users_python(), "-m", *options.module, *options.command]
     command = options.command[options.command[:1] == ["--"] :]
     if not command:
         raise SettingError("Nothing to run. Name a script, -m and a module, or a program: accel-shim run train.py")
-    if command[0].endswith(".py") and Path(command[0]).is_file():
-        return [sys.executable, *command]
     return command
 
 
@@ -129,23 +124,3 @@ def parse_size(text: str) -> int:
     if not match:
         raise SettingError(f"--memory takes a size with its unit, such as 512MiB or 16GB, not {text!r}.")
     return int(float(match[1]) * (1000 if match[3] == "b" else 1024) ** ("kmgt".index(match[2]) + 1))
-
-
-def _find(program: str) -> str | None:
-    """As a shell would, and then beside this command, for an environment that has not been activated."""
-    found = shutil.which(program) or shutil.which(program, path=sysconfig.get_path("scripts"))
-    return found or (program if os.sep in program and Path(program).exists() else None)
-
-
-def _become(program: str, command: list[str]) -> int:
-    sys.stderr.flush()
-    try:
-        if sys.platform == "win32":  # whose exec returns to the shell at once
-            signal.signal(signal.SIGINT, lambda *_: None)
-            return subprocess.call([program, *command[1:]])
-        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-            signal.signal(ignored_by_python, signal.SIG_DFL)
-        os.execv(program, [program, *command[1:]])
-    except OSError as error:
-        print(f"accel-shim: error: Cannot run {command[0]!r}: {error.strerror}.", file=sys.stderr)
-        return _NOT_EXECUTABLE

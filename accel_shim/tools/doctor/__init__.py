@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...engine.registry import PatchStatus
+from ...variables import PACKAGES
 from . import installation
 from .check import PROBLEM, SETUP, Check
 
@@ -35,7 +36,7 @@ class Diagnosis:
 
 def examine(conformance: bool) -> Diagnosis:
     diagnosis = Diagnosis(checks=list(installation.checks()))
-    if any(check.name == "settings" for check in diagnosis.problems):
+    if any(check.name in ("settings", "torch") for check in diagnosis.problems):
         return diagnosis
     while _ask_child(diagnosis, conformance):
         pass
@@ -48,7 +49,8 @@ def _ask_child(diagnosis: Diagnosis, conformance: bool) -> bool:
     """Run the steps that have not been run. True if one of the idioms killed the child, and the rest can still run."""
     done = [check.name for check in diagnosis.checks if check.section != SETUP]
     known = {check.name for check in diagnosis.checks if done}  # a second child sets up all over again
-    request = [[*sys.path, str(Path(__file__).parents[3])], conformance, done, SECONDS_PER_STEP]
+    folders = [*sys.path, str(Path(__file__).parents[3]), *filter(None, [os.environ.get(PACKAGES)])]
+    request = [folders, conformance, done, SECONDS_PER_STEP]
     variables = {name: value for name, value in os.environ.items() if name != "ACCEL_SHIM_REPORT"}
     # Files, not pipes, which a hung worker of the child would keep open.
     with tempfile.TemporaryFile() as answers, tempfile.TemporaryFile() as noise:

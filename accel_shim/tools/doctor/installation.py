@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Iterator
 from importlib import metadata
+from importlib.util import find_spec
 
 from ... import settings
 from ...errors import SettingError
@@ -22,6 +23,8 @@ def checks() -> Iterator[Check]:
     versions = {name: _version(name) for name in ("torch", "wrapt", "transformers", "accelerate")}
     found = [f"{name} {version}" for name, version in versions.items() if version]
     yield Check("libraries", OK, ", ".join([f"accel-shim {__version__}", *found]))
+    if "torch" not in sys.modules and find_spec("torch") is None:
+        yield Check("torch", PROBLEM, f"{sys.executable} has no torch", "Activate the environment that you train in.")
     yield from filter(None, (plugin(name) for name in autoloading_plugins()))
     try:
         if settings.killed():

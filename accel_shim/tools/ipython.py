@@ -1,0 +1,16 @@
+"""`%load_ext accel_shim` and `%unload_ext accel_shim`, which IPython finds through the package's own names."""
+
+import sys
+
+from .. import activation, settings
+from ..variables import TOGGLE
+
+
+def load_ipython_extension(shell: object) -> None:
+    if settings.killed():
+        print(f"accel_shim: {TOGGLE} is set to off, so this kernel runs without the shim.", file=sys.stderr)
+    activation.apply()
+
+
+def unload_ipython_extension(shell: object) -> None:
+    activation.revert()
