@@ -13,7 +13,7 @@ import accel_shim
 from accel_shim import sim
 
 from . import marks
-from .processes import CARD_MEMORY
+from .processes import CARD_MEMORY, TESTS
 
 DEFAULTS = {"OMP_NUM_THREADS": "1", "USE_HUB_KERNELS": "NO", "HF_HUB_OFFLINE": "1"}
 DEFAULTS |= {"TORCHINDUCTOR_COMPILE_THREADS": "1"}  # its pool of workers would import torch again
@@ -80,6 +80,8 @@ def marks_for_this_run(path, config):
 
 def pytest_ignore_collect(collection_path, config):
     """Importing transformers for tests that will not run takes seconds."""
+    if not collection_path.is_relative_to(TESTS):  # such as .venv, whose thousands of tests are not ours to read
+        return None
     if collection_path.is_dir() or collection_path.match("test_*.py"):
         files = collection_path.rglob("test_*.py") if collection_path.is_dir() else [collection_path]
         if not any(marks_for_this_run(file, config) or unknown_names(file) for file in files):
