@@ -20,7 +20,16 @@ class Profile:
     visibility_variables: tuple[str, ...] = ()
     ids_must_ascend: bool = False
     has_float64: bool = True
+    has_float8: bool = True
+    casts_to_float64: bool = True  # if not, `x.double()` on the card gives float32; moves and factories keep float64
+    has_channels_last: bool = True  # if not, csrc/layouts.h has the rules
+    ops_without_autocast: tuple[str, ...] = ()  # of those that CUDA's autocast casts
     default_cards: int = 2
+    max_cards: int = MAX_CARDS
+
+    @property
+    def label(self) -> str:
+        return self.device_type.upper()
 
     @property
     def package(self) -> str:
@@ -34,6 +43,9 @@ PROFILES = {
         Profile("musa", "musa", "MTT S4000 (simulated)", "mccl", ("MUSA_VISIBLE_DEVICES",)),
         Profile("mlu", "mlu", "MLU590 (simulated)", "cncl", ("CN_VISIBLE_DEVICES", "MLU_VISIBLE_DEVICES")),
         Profile("minimal", "toy", "Toy (simulated)", has_float64=False, default_cards=1),
+        Profile(
+            "mps", "mps", "Apple M2 (simulated)", has_float64=False, has_float8=False, default_cards=1, max_cards=1
+        ),
     )
 }
 
@@ -48,6 +60,9 @@ def parse_spec(spec: str) -> tuple[Profile, int]:
     profile = PROFILES[name]
     if not colon:
         return profile, profile.default_cards
-    if not re.fullmatch("[0-9]{1,2}", cards) or int(cards) > MAX_CARDS:
-        raise ValueError(f"Cannot simulate {spec!r}: the number of cards must be 0 to {MAX_CARDS}, as in {name}:2.")
+    if not re.fullmatch("[0-9]{1,2}", cards) or int(cards) > profile.max_cards:
+        raise ValueError(
+            f"Cannot simulate {spec!r}: the number of cards must be 0 to {profile.max_cards}, "
+            f"as in {name}:{profile.default_cards}."
+        )
     return profile, int(cards)

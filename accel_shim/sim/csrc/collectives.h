@@ -40,8 +40,9 @@ struct Transfer final : c10d::Work {
 struct Collectives final : c10d::Backend {
   std::string name;
   c10::intrusive_ptr<c10d::Backend> gloo;
-  Collectives(std::string n, c10::intrusive_ptr<c10d::Backend> g)
-      : Backend(g->getRank(), g->getSize()), name(std::move(n)), gloo(std::move(g)) {}
+  pybind11::handle rules;  // None, or a function that raises for what the vendor refuses. Its module keeps it alive
+  Collectives(std::string n, c10::intrusive_ptr<c10d::Backend> g, pybind11::handle r)
+      : Backend(g->getRank(), g->getSize()), name(std::move(n)), gloo(std::move(g)), rules(r) {}
   ~Collectives() override {  // gloo joins its workers here, and they may need the GIL to drop their last task
     std::optional<pybind11::gil_scoped_release> released;
     if (Py_IsInitialized() && PyGILState_Check()) released.emplace();
@@ -52,6 +53,14 @@ struct Collectives final : c10d::Backend {
   uint64_t getSequenceNumberForGroup() override { return gloo->getSequenceNumberForGroup(); }
   void setTimeout(std::chrono::milliseconds t) override { gloo->setTimeout(t); }
 
+  template <class Options = int>
+  void check(const char* op, const Tensors& outputs, const Tensors& inputs, const Options& options = {}) {
+    if (rules.is_none()) return;
+    std::optional<int> reduction;
+    if constexpr (requires { options.reduceOp; }) reduction = int(options.reduceOp.op_);
+    pybind11::gil_scoped_acquire held;
+    rules(op, outputs, inputs, reduction, getSize());
+  }
   Tensor host(const Tensor& t) {
     TORCH_CHECK(on_device(t), name, " takes only ", hardware.label, " tensors, got one on ", t.device());
     return Twins().host(t);
@@ -84,16 +93,19 @@ struct Collectives final : c10d::Backend {
 #define IN_PLACE(op, Options)                               \
   WorkPtr op(Tensors& t, const c10d::Options& o) override { \
     auto h = host(t);                                       \
+    check(#op, t, t, o);                                    \
     return now(gloo->op(h, o), t);                          \
   }
 #define OUT_IN(op, Out, In, Options)                              \
   WorkPtr op(Out& out, In& in, const c10d::Options& o) override { \
     auto a = host(out);                                           \
     auto b = host(in);                                            \
+    check(#op, results(out), results(in), o);                     \
     return now(gloo->op(a, b, o), results(out));                  \
   }
 #define FLAT_OUT_IN(op, Buffer, Options)                                 \
   WorkPtr op(Buffer& out, Buffer& in, const c10d::Options& o) override { \
+    check(#op, results(out), results(in), o);                            \
     auto a = flat_host(out), b = flat_host(in);                          \
     return now(gloo->op(a, b, o), results(out));                         \
   }
@@ -117,18 +129,22 @@ struct Collectives final : c10d::Backend {
   WorkPtr alltoall_base(Tensor& out, Tensor& in, std::vector<int64_t>& out_sizes, std::vector<int64_t>& in_sizes,
                         const c10d::AllToAllOptions& o) override {
     auto a = host(out), b = host(in);
+    check("alltoall_base", {out}, {in});
     return now(gloo->alltoall_base(a, b, out_sizes, in_sizes, o), {out});
   }
   WorkPtr send(Tensors& t, int to, int tag) override {
     auto h = host(t);
+    check("send", {}, t);
     return later(gloo->send(h, to, tag), t);
   }
   WorkPtr recv(Tensors& t, int from, int tag) override {
     auto h = host(t);
+    check("recv", t, {});
     return later(gloo->recv(h, from, tag), t);
   }
   WorkPtr recvAnysource(Tensors& t, int tag) override {
     auto h = host(t);
+    check("recvAnysource", t, {});
     return later(gloo->recvAnysource(h, tag), t);
   }
   WorkPtr barrier(const c10d::BarrierOptions& o) override { return now(gloo->barrier(o), {}); }

@@ -17,10 +17,16 @@ using c10::DeviceIndex;
 using c10::DispatchKey;
 using c10::Stream;
 
-constexpr auto kDevice = c10::DeviceType::PrivateUse1;
 constexpr int kMaxDevices = 16;  // profiles.py holds the same limit
 
-// Set once, from the profile.
+// Where the device sits in torch: the slot for plugins, or that of MPS, which a build for Linux leaves empty.
+struct Slot {
+  c10::DeviceType type = c10::DeviceType::PrivateUse1;
+  DispatchKey key = DispatchKey::PrivateUse1;
+  DispatchKey autograd_key = DispatchKey::AutogradPrivateUse1;
+} backend;
+
+// Set once, from the profile, whose fields of the same names say what these mean.
 struct Hardware {
   std::string label;
   int cards = 0;
@@ -28,7 +34,12 @@ struct Hardware {
   std::vector<std::string> visibility_variables;  // the first that is set decides
   bool ids_must_ascend = false;
   bool has_float64 = true;
+  bool has_float8 = true;
+  bool casts_to_float64 = true;
+  bool has_channels_last = true;
 } hardware;
+
+bool is_mps() { return backend.type == c10::kMPS; }
 
 struct Driver {
   std::once_flag once;
@@ -87,8 +98,10 @@ void check_dtype(at::ScalarType type) {
   TORCH_CHECK_TYPE(hardware.has_float64 || (type != at::kDouble && type != at::kComplexDouble), "Cannot convert a ",
                    hardware.label, " Tensor to ", type == at::kDouble ? "float64" : "complex128", " dtype as the ",
                    hardware.label, " framework doesn't support float64. Please use float32 instead.");
+  TORCH_CHECK_TYPE(hardware.has_float8 || !c10::isFloat8Type(type), "Trying to convert ", type, " to the ",
+                   hardware.label, " backend but it does not have support for that dtype.");
 }
 
-bool on_device(const Tensor& t) { return t.defined() && t.is_privateuseone(); }
+bool on_device(const Tensor& t) { return t.defined() && t.device().type() == backend.type; }
 
 }  // namespace sim

@@ -4,6 +4,8 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
+#include "late_copies.h"
+#include "layouts.h"
 #include "rng.h"
 #include "twins.h"
 
@@ -11,21 +13,16 @@ namespace sim {
 
 const c10::DispatchKeySet kCpu(DispatchKey::CPU);
 
-// Nothing above the backend should see a CPU kernel's inner calls.
-struct BelowAutograd {
-  c10::impl::ExcludeDispatchKeyGuard guard{c10::autograd_dispatch_keyset_with_ADInplaceOrView |
-                                           c10::autocast_dispatch_keyset};
-};
-
 void run_on_host(const c10::OperatorHandle& op, Stack* stack) {
   const auto& schema = op.schema();
   const auto& formals = schema.arguments();
   TORCH_CHECK_NOT_IMPLEMENTED(op.hasComputedKernelForDispatchKey(DispatchKey::CPU), "Could not run '", schema.name(),
-                              "' with arguments from the '", c10::get_privateuse1_backend(), "' backend.");
+                              "' with arguments from the '", c10::DeviceTypeName(backend.type, true), "' backend.");
   // View kernels touch only metadata and work on any device as they are.
   if (!schema.returns().empty() && schema.returns()[0].alias_info() && !schema.is_mutable())
     return op.redispatchBoxed(kCpu, stack);
 
+  late_copies.finish();
   IValue* args = stack->data() + stack->size() - formals.size();
   std::optional<Device> where;
   bool stray_host_tensor = false;
@@ -42,8 +39,8 @@ void run_on_host(const c10::OperatorHandle& op, Stack* stack) {
     IValue& v = args[n];
     const bool written = formals[n].alias_info() && formals[n].alias_info()->isWrite();
     const bool is_index = v.isOptionalTensorList();
-    if (v.isDevice() && v.toDevice().type() == kDevice) {
-      see(Device(kDevice, checked_index(v.toDevice().index())));
+    if (v.isDevice() && v.toDevice().type() == backend.type) {
+      see(Device(backend.type, checked_index(v.toDevice().index())));
       v = Device(c10::kCPU);
     } else if (v.isStorage()) {
       see(v.toStorage().device());
@@ -58,7 +55,7 @@ void run_on_host(const c10::OperatorHandle& op, Stack* stack) {
       });
     }
   }
-  TORCH_CHECK(where, "Expected a 'cpu' device type for generator but found '", kDevice,
+  TORCH_CHECK(where, "Expected a 'cpu' device type for generator but found '", backend.type,
               "'");  // nothing else leads here
   if (stray_host_tensor) mixed(Device(c10::kCPU));
   const DeviceIndex index = where->index();
@@ -67,13 +64,17 @@ void run_on_host(const c10::OperatorHandle& op, Stack* stack) {
     if (formals[n].name() != "generator") continue;
     at::Generator g = args[n].isGenerator() ? args[n].toGenerator() : at::Generator();
     if (!g.defined()) g = default_rng(index);
-    TORCH_CHECK(g.device().type() == kDevice, "Expected a '", kDevice, "' device type for generator but found '",
-                g.device().type(), "'");
+    TORCH_CHECK(g.device().type() == backend.type, "Expected a '", backend.type,
+                "' device type for generator but found '", g.device().type(), "'");
     args[n] = g.get<Rng>()->draw();
   }
   {
     BelowAutograd below_autograd;
     op.redispatchBoxed(kCpu, stack);
+    IValue* results = stack->data() + stack->size() - schema.returns().size();
+    for (size_t n = 0; n < schema.returns().size(); ++n)
+      if (results[n].isTensor() && !schema.returns()[n].alias_info() && loses_layout(op, results[n].toTensor()))
+        results[n] = results[n].toTensor().contiguous();
   }
   twins.write_back(index);
   for (size_t n = stack->size() - schema.returns().size(); n < stack->size(); ++n)

@@ -1,14 +1,16 @@
 // The questions that torch asks of any accelerator.
 #pragma once
 
+#include <ATen/detail/MPSHooksInterface.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 
-#include "memory.h"
+#include "late_copies.h"
 #include "rng.h"
 
 namespace sim {
 
-struct Hooks final : at::PrivateUse1HooksInterface {
+template <class Interface>
+struct Hooks : Interface {
   bool isBuilt() const override { return true; }
   bool isAvailable() const override { return device_count() > 0; }
   void init() const override { start_driver(); }
@@ -22,6 +24,9 @@ struct Hooks final : at::PrivateUse1HooksInterface {
   DeviceIndex maybeExchangeDevice(DeviceIndex i) const override { return exchangeDevice(i); }
   const at::Generator& getDefaultGenerator(DeviceIndex i) const override { return default_rng(checked_index(i)); }
   at::Generator getNewGenerator(DeviceIndex i) const override { return at::make_generator<Rng>(i); }
+};
+
+struct PluginHooks final : Hooks<at::PrivateUse1HooksInterface> {
   bool isPinnedPtr(const void* p) const override { return Pinned::owns(static_cast<const char*>(p)); }
   c10::Allocator* getPinnedMemoryAllocator() const override { return &pinned; }
   void resizePrivateUse1Bytes(const c10::Storage& s, size_t n) const override {
@@ -32,5 +37,28 @@ struct Hooks final : at::PrivateUse1HooksInterface {
     s.set_nbytes(n);
   }
 };
+
+// The rest of torch.mps is served from Python.
+struct MPSHooks final : Hooks<at::MPSHooksInterface> {
+  template <class... Unused>
+  explicit MPSHooks(Unused...) {}  // what the registry passes depends on torch's version
+  bool hasMPS() const override { return device_count() > 0; }
+  bool isOnMacOSorNewer(unsigned major, unsigned minor) const override { return std::pair(major, minor) <= kMacOS; }
+  c10::Allocator* getMPSDeviceAllocator() const override { return &memory; }
+  c10::Allocator* getPinnedMemoryAllocator() const override { TORCH_CHECK(false, "MPS does not pin host memory"); }
+  void deviceSynchronize() const override { late_copies.finish(); }
+  static constexpr std::pair<unsigned, unsigned> kMacOS{15, 0};
+};
+
+void register_hooks() {
+  if (is_mps()) {
+    using namespace at;  // the macro names the registry without its namespace
+    REGISTER_MPS_HOOKS(MPSHooks);
+    TORCH_CHECK(at::detail::getMPSHooks().isBuilt(), "torch was asked about MPS before the simulator was loaded");
+  } else {
+    at::setHostAllocator(backend.type, &pinned);
+    at::RegisterPrivateUse1HooksInterface(new PluginHooks);
+  }
+}
 
 }  // namespace sim

@@ -10,29 +10,36 @@ namespace sim {
 
 using OptType = std::optional<at::ScalarType>;
 using OptLayout = std::optional<at::Layout>;
-const c10::DispatchKeySet kKeys(DispatchKey::PrivateUse1);
 
 Tensor empty(at::IntArrayRef size, OptType type, OptLayout, std::optional<Device> d, std::optional<bool> pin,
              std::optional<at::MemoryFormat> format) {
   TORCH_CHECK(!pin.value_or(false), "Only dense CPU tensors can be pinned");
   check_dtype(c10::dtype_or_default(type));
-  c10::DeviceGuard guard(d.value_or(Device(kDevice)));
-  return at::detail::empty_generic(size, &memory, kKeys, c10::dtype_or_default(type), format);
+  TORCH_CHECK(hardware.has_channels_last || structured_op || !is_channels_last(format),
+              "Only c10::MemoryFormat::Contiguous is supported for creating a ", backend.type, " tensor");
+  c10::DeviceGuard guard(d.value_or(Device(backend.type)));
+  const c10::DispatchKeySet keys(backend.key);
+  return laid_out(at::detail::empty_generic(size, &memory, keys, c10::dtype_or_default(type), format));
 }
 
 Tensor empty_strided(at::IntArrayRef size, at::IntArrayRef stride, OptType type, OptLayout, std::optional<Device> d,
                      std::optional<bool> pin) {
   TORCH_CHECK(!pin.value_or(false), "Only dense CPU tensors can be pinned");
   check_dtype(c10::dtype_or_default(type));
-  c10::DeviceGuard guard(d.value_or(Device(kDevice)));
-  return at::detail::empty_strided_generic(size, stride, &memory, kKeys, c10::dtype_or_default(type));
+  c10::DeviceGuard guard(d.value_or(Device(backend.type)));
+  const c10::DispatchKeySet keys(backend.key);
+  return laid_out(at::detail::empty_strided_generic(size, stride, &memory, keys, c10::dtype_or_default(type)));
 }
 
 // copy_ itself: going through _copy_from recurses for ever on conjugate views.
-Tensor& copy(Tensor& to, const Tensor& from, bool) {
+Tensor& copy(Tensor& to, const Tensor& from, bool non_blocking) {
+  late_copies.finish();
   Twins twins;
   BelowAutograd below_autograd;
-  twins.host(to).copy_(twins.host(from));
+  if (is_mps() && non_blocking && (to.is_cpu() || from.is_cpu()) && to.sizes() == from.sizes() && to.is_contiguous())
+    late_copies.add(twins.host(to), twins.host(from));
+  else
+    twins.host(to).copy_(twins.host(from));
   return to;
 }
 
@@ -56,15 +63,53 @@ int64_t choose_attention(const Tensor& q, const Tensor& k, const Tensor& v, cons
   return at::_fused_sdp_choice(q, k, v, mask, p, causal, scale, gqa);
 }
 
+// torch's own _to_copy, behind the vendor's rules on what a move may ask for.
+void to_copy(const c10::OperatorHandle& op, Stack* stack) {
+  IValue* args = stack->data() + stack->size() - op.schema().arguments().size();
+  IValue &dtype = args[1], &layout = args[2], &device = args[3], &format = args[6];
+  TORCH_CHECK(hardware.has_channels_last || !is_channels_last(format.toOptional<at::MemoryFormat>()),
+              "Only contiguous_format or preserve_format is supported.");
+  if (!hardware.casts_to_float64 && dtype.toOptional<at::ScalarType>() == at::kDouble && layout.isNone() &&
+      device.isNone() && args[0].toTensor().scalar_type() != at::kDouble) {
+    static std::once_flag said;  // on stderr, as the plugin does: no filter of Python's warnings sees it
+    std::call_once(said, [] { std::fputs("Warning: this device casts to float32 in place of float64.\n", stderr); });
+    dtype = at::kFloat;
+  }
+  op.callBoxedForDispatchKey(DispatchKey::CompositeExplicitAutograd, *stack);
+}
+
+void resize_ignoring_format(const c10::OperatorHandle& op, Stack* stack) {
+  drop_channels_last(op, stack);
+  run_on_host(op, stack);
+}
+
+// For a device without channels-last: the ops that are not yet ours and would produce it.
+void register_layout_rules(torch::Library& aten) {
+  aten.impl("contiguous", boxed<refuse_format>());
+  library("aten", backend.autograd_key).impl("contiguous", boxed<refuse_format>());
+  aten.impl("resize_", boxed<resize_ignoring_format>());
+  aten.impl("constant_pad_nd", boxed<run_on_host>());  // its composite kernel asks `empty` for the input's layout
+  auto& dispatcher = c10::Dispatcher::singleton();
+  for (const auto& name : dispatcher.getAllOpNames()) {
+    auto op = dispatcher.findSchema(name);
+    auto has = [&](DispatchKey k) { return op->hasKernelForDispatchKey(k); };
+    if (!op || !name.name.starts_with("aten::") || has(backend.key) || op->schema().is_mutable()) continue;
+    if (has(DispatchKey::CPU) && has(DispatchKey::CompositeExplicitAutogradNonFunctional))
+      aten.impl(c10::toString(name).c_str(), boxed<run_structured>());
+    else if (has(DispatchKey::CompositeExplicitAutograd) && op->schema().argumentIndexWithName("memory_format"))
+      aten.impl(c10::toString(name).c_str(), boxed<ignore_format>());
+  }
+}
+
 void register_kernels() {
-  library("_", DispatchKey::PrivateUse1).fallback(boxed<run_on_host>());
-  auto& aten = library("aten", DispatchKey::PrivateUse1);
+  library("_", backend.key).fallback(boxed<run_on_host>());
+  auto& aten = library("aten", backend.key);
   aten.impl("empty.memory_format", TORCH_FN(empty));
   aten.impl("empty_strided", TORCH_FN(empty_strided));
   aten.impl("copy_", TORCH_FN(copy));
   aten.impl("native_dropout", TORCH_FN(dropout));
   aten.impl("_has_compatible_shallow_copy_type", TORCH_FN(can_swap_data));
-  library("aten", DispatchKey::AutogradPrivateUse1).impl("_has_compatible_shallow_copy_type", TORCH_FN(can_swap_data));
+  library("aten", backend.autograd_key).impl("_has_compatible_shallow_copy_type", TORCH_FN(can_swap_data));
   aten.impl("record_stream", [](Tensor&, Stream) {});
   // Not "convolution" itself: jit.trace records only the _convolution that it calls.
   for (auto name : {"_convolution", "convolution_backward"}) aten.impl(name, boxed<run_on_host>());
@@ -73,10 +118,12 @@ void register_kernels() {
   for (const auto& name : dispatcher.getAllOpNames()) {
     auto op = dispatcher.findSchema(name);
     auto has = [&](DispatchKey k) { return op->hasKernelForDispatchKey(k); };
-    if (op && name.name.starts_with("aten::") && has(DispatchKey::CPU) && !has(DispatchKey::PrivateUse1) &&
+    if (op && name.name.starts_with("aten::") && has(DispatchKey::CPU) && !has(backend.key) &&
         (has(DispatchKey::CompositeExplicitAutograd) || has(DispatchKey::CompositeImplicitAutograd)))
       aten.impl(c10::toString(name).c_str(), boxed<run_on_host>());
   }
+  if (!hardware.has_channels_last || !hardware.casts_to_float64) aten.impl("_to_copy", boxed<to_copy>());
+  if (!hardware.has_channels_last) register_layout_rules(aten);
   at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(&choose_attention);
 }
 

@@ -23,6 +23,18 @@ struct Ledger {
   double fraction = 1;
 } ledgers[kMaxDevices];
 
+void out_of_memory(DeviceIndex i, int64_t wanted) {
+  using c10::CachingAllocator::format_size;
+  const auto allocated = format_size(ledgers[i].bytes.current);
+  // MPS raises a plain RuntimeError, which `except torch.OutOfMemoryError` does not catch.
+  TORCH_CHECK(!is_mps(), "MPS backend out of memory (MPS allocated: ", allocated,
+              ", other allocations: 0 bytes, max allowed: ", format_size(hardware.capacity * ledgers[i].fraction),
+              "). Tried to allocate ", format_size(wanted), " on private pool.");
+  TORCH_CHECK_WITH(OutOfMemoryError, false, hardware.label, " out of memory. Tried to allocate ", format_size(wanted),
+                   " (", hardware.label, " ", int(i), "; ", format_size(hardware.capacity), " total capacity; ",
+                   allocated, " already allocated)");
+}
+
 // One device allocation: charged to a ledger for as long as it lives.
 struct Block {
   DeviceIndex index;
@@ -34,10 +46,7 @@ struct Block {
     auto& ledger = ledgers[i];
     if (charge > int64_t(hardware.capacity * ledger.fraction) - ledger.bytes.current) {
       ++ledger.ooms;
-      TORCH_CHECK_WITH(OutOfMemoryError, false, hardware.label, " out of memory. Tried to allocate ",
-                       c10::CachingAllocator::format_size(charge), " (", hardware.label, " ", int(i), "; ",
-                       c10::CachingAllocator::format_size(hardware.capacity), " total capacity; ",
-                       c10::CachingAllocator::format_size(ledger.bytes.current), " already allocated)");
+      out_of_memory(i, charge);
     }
     ledger.bytes.increase(charge);
     ledger.blocks.increase(charge > 0);
@@ -55,7 +64,7 @@ c10::DataPtr device_memory(DeviceIndex i, size_t n, c10::Storage host = {}) {
   block->host =
       host ? std::move(host) : c10::Storage(c10::Storage::use_byte_size_t(), int64_t(n), c10::GetCPUAllocator());
   void* data = block->host.mutable_data();
-  return {data, block.release(), [](void* p) { delete static_cast<Block*>(p); }, Device(kDevice, i)};
+  return {data, block.release(), [](void* p) { delete static_cast<Block*>(p); }, Device(backend.type, i)};
 }
 
 struct Memory final : c10::DeviceAllocator {

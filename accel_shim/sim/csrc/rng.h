@@ -14,7 +14,7 @@ namespace sim {
 // fresh CPU generator derived from it. So the numbers differ from the CPU's.
 struct Rng final : c10::GeneratorImpl {
   uint64_t state[2] = {c10::default_rng_seed_val, 0};
-  explicit Rng(DeviceIndex i) : GeneratorImpl(Device(kDevice, i), c10::DispatchKeySet(DispatchKey::PrivateUse1)) {}
+  explicit Rng(DeviceIndex i) : GeneratorImpl(Device(backend.type, i), c10::DispatchKeySet(backend.key)) {}
   void set_current_seed(uint64_t s) override {
     state[0] = s;
     state[1] = 0;

@@ -11,6 +11,12 @@ namespace sim {
 using c10::IValue;
 using torch::jit::Stack;
 
+// Nothing above the backend should see a CPU kernel's inner calls.
+struct BelowAutograd {
+  c10::impl::ExcludeDispatchKeyGuard guard{c10::autograd_dispatch_keyset_with_ADInplaceOrView |
+                                           c10::autocast_dispatch_keyset};
+};
+
 void copy_layout(const Tensor& to, const Tensor& from) {
   to.unsafeGetTensorImpl()->set_sizes_and_strides(from.sizes(), from.strides(), from.storage_offset());
 }
@@ -62,7 +68,7 @@ struct Twins {
     TORCH_CHECK_NOT_IMPLEMENTED(t.layout() == at::kStrided && !t.is_quantized() && !t.is_nested(),
                                 "only dense tensors exist on ", hardware.label);
     check_dtype(t.scalar_type());
-    return relabel(t, device(t.storage(), i), DispatchKey::PrivateUse1);
+    return relabel(t, device(t.storage(), i), backend.key);
   }
   // Carry back what the kernel did to its arguments: resize_, set_, out=.
   void write_back(DeviceIndex i) {

@@ -78,7 +78,7 @@ def get_per_process_memory_fraction(device: Any = None) -> float:
 
 def set_per_process_memory_fraction(fraction: float, device: Any = None) -> None:
     if not isinstance(fraction, float):
-        raise TypeError("fraction must be a float")
+        raise TypeError("Invalid type for fraction argument, must be `float`")
     if not 0 <= fraction <= 1:
-        raise ValueError(f"fraction must lie in 0..1, not {fraction}")
+        raise ValueError(f"Invalid fraction value: {fraction}. Allowed range: 0~1")
     native.set_fraction(existing_index(device), fraction)

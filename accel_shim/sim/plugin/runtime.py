@@ -34,6 +34,7 @@ def _load_native() -> ModuleType:
 PROFILE, CARDS = _selected()
 MEMORY = int(os.environ.get(MEMORY_VARIABLE) or DEFAULT_MEMORY)
 DEVICE_TYPE = PROFILE.device_type
+KEY = "MPS" if DEVICE_TYPE == "mps" else "PrivateUse1"  # the device's dispatch key
 native = _load_native()
 
 

@@ -47,7 +47,12 @@ class Event(torch.Event):
         super().wait(current_stream() if stream is None else stream)
 
     def elapsed_time(self, end_event: Any) -> float:
+        if not (self.event_id and end_event.event_id):
+            raise RuntimeError("Both events must be recorded before calculating elapsed time.")
         return self._clock.elapsed_time(end_event._clock)
+
+
+setattr(Event, f"{DEVICE_TYPE}_event", property(attrgetter("event_id")))
 
 
 def current_stream(device: Any = None) -> Stream:

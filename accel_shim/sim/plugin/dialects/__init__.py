@@ -1,16 +1,18 @@
 """A dialect is the set of names in one vendor's device module: the shared parts, and how that vendor departs from them.
 
-Each profile has a file here, named after it, that defines DIALECT.
+Each profile has a file here, named after it, whose `install(package)` gives torch the vendor's names and kernels.
 """
 
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from .. import amp, devices, memory, rng, streams
+import torch
+
+from .. import amp, collectives, devices, kernels, memory, rng, streams
 from ..legacy_types import LEGACY_TYPES
 from ..runtime import DEVICE_TYPE, card_count, index_of, native
 
@@ -43,8 +45,18 @@ class Dialect:
     package_names: Mapping[str, Any] = field(default_factory=dict)  # in torch_npu rather than torch.npu
     is_the_package: bool = False  # torch.musa is torch_musa itself
     has_generators_before_init: bool = True
+    own_kernels: kernels.Kernels = field(default_factory=dict)
+    collective_rules: Callable[..., None] | None = None  # raises for a collective that the vendor refuses
 
-    def assemble(self, package: ModuleType) -> ModuleType:
+    def install(self, package: ModuleType) -> None:
+        torch._register_device_module(DEVICE_TYPE, self._assemble(package))
+        torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+        parameters: Any = torch.nn.parameter
+        parameters.UninitializedTensorMixin._allowed_methods.append(getattr(torch.Tensor, DEVICE_TYPE))  # lazy modules
+        kernels.register(self.own_kernels)
+        collectives.register(self.collective_rules)
+
+    def _assemble(self, package: ModuleType) -> ModuleType:
         """Build the device module, and hang it on the vendor's package."""
         names = {name: value for name, value in SHARED.items() if name not in self.missing}
         names.update({value.__name__: value for value in self.own})

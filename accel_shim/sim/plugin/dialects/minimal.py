@@ -1,6 +1,11 @@
 """torch.toy: a vendor that nobody has heard of, with only what torch itself asks of a device module."""
 
+from types import ModuleType
+
+import torch
+
 from .. import devices
+from ..runtime import DEVICE_TYPE
 from . import SHARED, SUBMODULES, Dialect
 
 REQUIRED = {
@@ -20,4 +25,16 @@ def synchronize() -> None:
     devices.synchronize()
 
 
-DIALECT = Dialect(own=(synchronize,), missing={*SHARED, *SUBMODULES, "default_generators"} - REQUIRED)
+def _print_without_float64() -> None:
+    """torch formats a tensor in float64 on every device but a few that it lists by name."""
+    widen = torch._tensor_str.tensor_totype
+
+    def tensor_totype(t: torch.Tensor) -> torch.Tensor:
+        return t.float() if t.device.type == DEVICE_TYPE else widen(t)
+
+    torch._tensor_str.tensor_totype = tensor_totype
+
+
+def install(package: ModuleType) -> None:
+    Dialect(own=(synchronize,), missing={*SHARED, *SUBMODULES, "default_generators"} - REQUIRED).install(package)
+    _print_without_float64()

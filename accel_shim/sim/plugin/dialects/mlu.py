@@ -42,8 +42,8 @@ def mem_get_info(device: Any = None) -> tuple[int, int]:
     return memory.mem_get_info(device)
 
 
-DIALECT = Dialect(
+install = Dialect(
     own=(get_device_capability, get_device_properties, is_bf16_supported, mem_get_info, torch.OutOfMemoryError),
     own_submodules={"cnpx": markers},
     missing={"get_allocator_backend", "get_per_process_memory_fraction"},
-)
+).install

@@ -38,7 +38,7 @@ def is_tf32_supported() -> bool:
     return True
 
 
-DIALECT = Dialect(
+install = Dialect(
     own=(get_arch_list, get_device_capability, get_device_properties, is_tf32_supported, torch.OutOfMemoryError),
     missing={
         *("init", "random", "streams", "memory_cached", "max_memory_cached", "get_per_process_memory_fraction"),
@@ -46,4 +46,4 @@ DIALECT = Dialect(
     },
     is_the_package=True,
     has_generators_before_init=False,
-)
+).install

@@ -1,13 +1,15 @@
-"""torch.npu, as in torch_npu 2.14."""
+"""torch.npu, as in torch_npu 2.13."""
 
 import os
 import warnings
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, NoReturn
 
 import torch
 
-from .. import amp, devices, markers, streams
+from .. import amp, ascend, devices, markers, streams
+from ..ascend import refusals
 from ..runtime import existing_index, native
 from . import Dialect
 
@@ -111,9 +113,12 @@ class mstx:
             super().__init__(message)
 
 
-def npu_fusion_attention(*args: Any, **kwargs: Any) -> NoReturn:
-    """transformers imports this name as soon as it sees an NPU."""
-    raise NotImplementedError("The simulator has no vendor-specific kernels. Use scaled_dot_product_attention.")
+def _no_priority(stream: torch.Stream) -> NoReturn:
+    raise RuntimeError("NPU dose not support Stream.get_priority() currently.")
+
+
+def _no_priority_range() -> NoReturn:
+    raise RuntimeError("NPU does not support Stream.priority_range() currently.")
 
 
 DIALECT = Dialect(
@@ -129,5 +134,12 @@ DIALECT = Dialect(
         stream,
         utilization,
     ),
-    package_names={"npu_fusion_attention": npu_fusion_attention},
+    package_names=ascend.define_ops(),
+    own_kernels=refusals.kernels(),
 )
+
+
+def install(package: ModuleType) -> None:
+    stream_class: Any = streams.Stream
+    stream_class.priority, stream_class.priority_range = property(_no_priority), staticmethod(_no_priority_range)
+    DIALECT.install(package)
