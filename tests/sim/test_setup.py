@@ -44,7 +44,7 @@ def test_spec(spec, meaning):
 
 @pytest.mark.parametrize("spec", ["", "cuda", "toy", "npu2", ":2"])
 def test_unknown_profile_lists_the_known_ones(spec):
-    with pytest.raises(ValueError, match="npu, musa, mlu, minimal"):
+    with pytest.raises(ValueError, match="npu, musa, mlu, minimal, mps"):
         sim.environment(spec)
 
 
@@ -52,6 +52,11 @@ def test_unknown_profile_lists_the_known_ones(spec):
 def test_bad_card_count(spec):
     with pytest.raises(ValueError, match="0 to 16"):
         sim.environment(spec)
+
+
+def test_mps_has_one_card():
+    with pytest.raises(ValueError, match="0 to 1, as in mps:1"):
+        sim.environment("mps:2")
 
 
 @pytest.mark.parametrize("memory", [0, -1, 1.5, "4GiB", 1 << 63])

@@ -1,4 +1,4 @@
-"""What holds on every profile. Needs two cards."""
+"""What holds on every profile that is a plugin."""
 
 import importlib.util
 import io
@@ -8,9 +8,11 @@ import os
 import pytest
 import torch
 import torch.nn.functional as F
+from support.processes import python
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+pytestmark = pytest.mark.targets("npu", "musa", "mlu", "minimal:2", shim=False)
 DEVICE = torch.accelerator.current_accelerator().type
 FIRST, SECOND = f"{DEVICE}:0", f"{DEVICE}:1"
 vendor = torch.get_device_module(DEVICE)
@@ -18,22 +20,28 @@ vendor = torch.get_device_module(DEVICE)
 VISIBILITY = {"npu": "ASCEND_RT_VISIBLE_DEVICES", "musa": "MUSA_VISIBLE_DEVICES", "mlu": "MLU_VISIBLE_DEVICES"}
 
 
-def test_visibility_is_read_until_the_driver_starts(monkeypatch):
-    assert not vendor.is_initialized(), "this test must come first"
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert vendor.device_count() == 2
-    if DEVICE in VISIBILITY:
-        descending = 0 if DEVICE == "npu" else 2
-        for ids, count in {"1": 1, "0,1": 2, "1,0": descending, "0,0": 0, "0,7": 1, "0, 1": 1, "": 0, "-1": 0}.items():
-            monkeypatch.setenv(VISIBILITY[DEVICE], ids)
+def in_a_new_process(code, **options):
+    machine = "minimal:2" if DEVICE == "toy" else DEVICE
+    return python(code, machine=machine, ACCEL_SHIM=0, preloaded="torch", **options)
+
+
+def test_visibility_is_read_until_the_driver_starts():
+    counts = {"1": 1, "0,1": 2, "1,0": 0 if DEVICE == "npu" else 2, "0,0": 0, "0,7": 1, "0, 1": 1, "": 0, "-1": 0}
+    code = f"""
+        import os, torch
+        vendor, variable = torch.{DEVICE}, {VISIBILITY.get(DEVICE, "NONE")!r}
+        assert vendor.device_count() == 2
+        for ids, count in {counts if DEVICE in VISIBILITY else {}}.items():
+            os.environ[variable] = ids
             assert (vendor.device_count(), vendor.is_available()) == (count, count > 0), ids
-        monkeypatch.delenv(VISIBILITY[DEVICE])
-    torch.manual_seed(0)
-    assert not vendor.is_initialized()
-    torch.ones(1, device=DEVICE)
-    for variable in VISIBILITY.values():
-        monkeypatch.setenv(variable, "1")
-    assert vendor.is_initialized() and vendor.device_count() == torch.accelerator.device_count() == 2
+            del os.environ[variable]
+        torch.manual_seed(0)
+        assert not vendor.is_initialized()
+        torch.ones(1, device="{DEVICE}")
+        os.environ[variable] = "1"
+        assert vendor.is_initialized() and vendor.device_count() == torch.accelerator.device_count() == 2
+    """
+    in_a_new_process(code, CUDA_VISIBLE_DEVICES="")
 
 
 def test_only_this_vendor_is_installed():

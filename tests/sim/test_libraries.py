@@ -7,6 +7,7 @@ import transformers.utils
 from safetensors.torch import load_file, save_file
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
 
+pytestmark = pytest.mark.targets("npu", shim=False)
 DEVICE = torch.accelerator.current_accelerator().type
 
 

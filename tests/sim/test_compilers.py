@@ -8,9 +8,12 @@ from torch import nn
 from torch.profiler import ProfilerActivity, profile
 from torch.testing import assert_close
 
+pytestmark = [
+    pytest.mark.targets("npu", shim=False),
+    pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning"),
+]
 DEVICE = torch.accelerator.current_accelerator().type
 vendor = torch.get_device_module(DEVICE)
-pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")
 
 
 class Model(nn.Module):

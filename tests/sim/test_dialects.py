@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
+pytestmark = pytest.mark.targets("npu", "musa", "mlu", "minimal:2", shim=False)
 DEVICE = torch.accelerator.current_accelerator().type
 vendor = torch.get_device_module(DEVICE)
 full_vendor = pytest.mark.skipif(DEVICE == "toy", reason="the minimal vendor has none of this")
@@ -121,7 +122,6 @@ def test_legacy_types():
         lambda: torch.arange(3, dtype=torch.float64, device=DEVICE),
         lambda: torch.ones(1, dtype=torch.float64).to(DEVICE),
         lambda: torch.ones(1, dtype=torch.complex128, device=DEVICE),
-        lambda: torch.ones(1, device=DEVICE).double(),
         lambda: torch.ones(2, device=DEVICE).sum(dtype=torch.float64),
         lambda: torch.ones(2, device=DEVICE).cumsum(0, dtype=torch.float64),
     ],
@@ -132,6 +132,15 @@ def test_only_the_minimal_vendor_lacks_float64(make):
             make()
     else:
         assert make().real.dtype == torch.float64
+
+
+def test_a_cast_to_float64():
+    x = torch.ones(1, device=DEVICE)
+    if DEVICE == "toy":
+        with pytest.raises(TypeError, match="doesn't support float64"):
+            x.double()
+    else:
+        assert x.double().dtype == torch.float64
 
 
 def test_float64_may_be_converted_on_the_way():

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
+pytestmark = pytest.mark.targets("npu", shim=False)
 DEVICE = torch.accelerator.current_accelerator().type
 vendor = torch.get_device_module(DEVICE)
 
@@ -51,6 +52,8 @@ def test_attention():
 @pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.AdamW])
 @pytest.mark.parametrize("options", [{}, {"foreach": True}, {"fused": True}], ids=str)
 def test_optimizer(kind, options):
+    options = options | ({"momentum": 0.9} if kind is torch.optim.SGD else {})
+
     def train(device):
         weight = torch.ones(3, device=device, requires_grad=True)
         optimizer = kind([weight], lr=0.1, **options)

@@ -5,6 +5,7 @@ import time
 import pytest
 import torch
 
+pytestmark = pytest.mark.targets("npu", shim=False)
 DEVICE = torch.accelerator.current_accelerator().type
 vendor = torch.get_device_module(DEVICE)
 MIB = 1 << 20

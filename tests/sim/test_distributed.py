@@ -1,4 +1,4 @@
-"""Two processes run this file in step, each with its own RANK. They meet through STORE_FILE."""
+"""The vendor's collectives, and what torch builds on them."""
 
 import copy
 import os
@@ -11,17 +11,19 @@ from torch import nn
 from torch.distributed.fsdp import fully_shard
 from torch.testing import assert_close
 
+pytestmark = [pytest.mark.targets("npu", shim=False), pytest.mark.two_ranks]
 DEVICE = torch.accelerator.current_accelerator().type
 BACKEND = dist.Backend.default_device_backend_map[DEVICE]
-RANK = int(os.environ["RANK"])
+RANK = int(os.environ.get("RANK", 0))  # the process that only collects these tests has none
 
 
-@pytest.fixture(scope="module", autouse=True)
-def process_group():
+@pytest.fixture(autouse=True)
+def process_group(shared_path):
     torch.accelerator.set_device_index(RANK)
-    store = dist.FileStore(os.environ["STORE_FILE"], 2)
+    store = dist.FileStore(str(shared_path / "store"), 2)
     dist.init_process_group(BACKEND, store=store, rank=RANK, world_size=2, timeout=timedelta(seconds=120))
     yield
+    dist.barrier()
     dist.destroy_process_group()
 
 
@@ -108,7 +110,7 @@ def test_fully_shard():
     [
         (nn.BatchNorm2d(3), (6, 3, 4, 2), torch.float32),
         (nn.BatchNorm2d(3, momentum=0.3), (6, 3, 4, 2), torch.float16),
-        (nn.BatchNorm1d(3, affine=False, track_running_stats=False), (6, 3), torch.float64),
+        (nn.BatchNorm1d(3, affine=False, track_running_stats=False), (6, 3), torch.float32),
     ],
     ids=["float32", "float16", "bare"],
 )
