@@ -136,6 +136,8 @@ def test_environments_and_links_are_passed_over(tmp_path):
         ("sum.py", "1+" * 600 + "1", "nested too deeply"),
         ("long_sum.py", "1+" * 500_000 + "1", "nested too deeply"),
         ("chain.py", "a" + ".b" * 500_000, "nested too deeply"),
+        ("literal.py", "x = [" + "1," * 1_000_000 + "]", "120,000 tokens"),
+        ("fields.py", "x = f'" + "{x}" * 500_000 + "'", "120,000 tokens"),
         ("signs.py", "-" * 100_000 + "1", "nested too deeply"),
         ("deep.ipynb", "[" * 1_000_000, "nested too deeply"),
         ("cut.ipynb", '{"cells": [', "not JSON"),
@@ -160,7 +162,7 @@ def test_a_file_that_cannot_be_read_is_named_and_the_scan_goes_on(tmp_path, name
     [
         ({"a.py": CODE}, "runs", 0, 0),
         ({"a.py": CODE, "b.py": "("}, "incomplete", 0, 1),
-        ({"a.py": "x.device.type == 'cuda'"}, "differs", 0, 1),
+        ({"a.py": "'cuda' in str(x.device)"}, "differs", 0, 1),
         ({"a.py": "import apex"}, "blocked", 1, 1),
         ({"a.py": "("}, "incomplete", 2, 2),
     ],
@@ -211,4 +213,9 @@ def test_the_command_asks_about_this_machine_and_runs_nothing(tmp_path):
     finding |= {"subject": "torch.Tensor.cuda", "reason": "moves the tensor to the target", "fidelity": "routed"}
     finding |= {"instead": "x.to(accel_shim.device())"}
     expected = {"target": "musa", "verdict": "runs", "files": 3, "findings": [finding], "unread": []}
+    expected["scripts"] = [{"file": "train.py", "verdict": "runs", "findings": []}]
+    expected["file_verdicts"] = [
+        *({"file": name, "kind": "no-cuda", "why": "it never names CUDA"} for name in ("rich.py", "torch.py")),
+        {"file": "train.py", "kind": "cuda-only", "why": "it knows only CUDA, which it names at line 1"},
+    ]
     assert (json.loads(done.stdout), done.stderr) == (expected, "")

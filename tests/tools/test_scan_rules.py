@@ -59,7 +59,7 @@ CASES = {
         except torch.OutOfMemoryError: pass
     ''',
     "a tensor's device": f"""
-        import torch
+        import torch, accel_shim
         wanted = torch.device("cuda")  # routed "cuda"
         x.device.type == "cuda"  # {TENSOR}
         "cuda" != next(model.parameters()).device.type  # {TENSOR}
@@ -85,8 +85,14 @@ CASES = {
             def __init__(self, name):
                 self.device = torch.device(name)
     """,
-    "what is never faked": """
+    "a file that knows only CUDA": f"""
         import torch
+        x.device.type == "cuda"  # routed a tensor's device compared with CUDA
+        torch.version.cuda.split(".")  # routed torch.version.cuda
+        "cuda" in x.device.type or str(x.device) == "cuda:0"  # {TENSOR}
+    """,
+    "what is never faked": """
+        import torch, accel_shim
         torch.version.cuda.split(".")  # differs torch.version.cuda
         torch.backends.cudnn.version() > 7000  # differs torch.backends.cudnn.version
         torch.cuda.get_device_capability("cuda") >= (8, 0)  # differs compute capability; routed "cuda"
@@ -105,8 +111,10 @@ CASES = {
         load("ops", ["a.cpp", "a.cu"])  # blocked CUDA extension
         load("ops", ["a.cpp"])
         subprocess.run(["nvidia-smi", "-L"])  # blocked nvidia-smi
-        os.system(f"cd x && /usr/bin/nvidia-smi --id={card}")  # blocked nvidia-smi
+        os.system(f"cd x && /usr/bin/nvidia-smi --id={card}")  # differs nvidia-smi
         build(attn_implementation="flash_attention_2")  # differs "flash_attention_2"
+        import selective_scan_cuda  # blocked compiled CUDA module
+        from some_library import to_cuda
         import pycuda  # accel-shim: ignore
     """,
     "guards": """

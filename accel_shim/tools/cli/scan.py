@@ -21,13 +21,17 @@ def declare(commands: Any) -> None:
         "scan",
         execute,
         "Tell whether code will run here, without running it.\n"
-        "Lists what is routed, what will behave differently and what cannot work. Exits with 1 if something cannot\n"
-        "work. A line that ends in `# accel-shim: ignore` is passed over.",
+        "Gives a verdict for each script, by what it reaches with its default options, and the lines that decide it.\n"
+        "Exits with 1 if a script cannot run. A line that ends in `# accel-shim: ignore` is passed over.",
         "accel-shim scan nanoGPT",
+        "accel-shim scan --entry nanoGPT/train.py",
         "accel-shim scan --target mps train.py demo.ipynb",
         "accel-shim scan --strict --exclude benchmarks/ .",
     )
     parser.add_argument("paths", metavar="PATH", nargs="*", type=Path, help="files or folders (default: this folder)")
+    parser.add_argument(
+        "--entry", metavar="FILE", type=Path, action="append", default=[], help="judge only by what this script reaches"
+    )
     parser.add_argument("--target", metavar="TYPE", help="ask about another device, such as npu, xpu, mps or cpu")
     parser.add_argument(
         "--exclude", metavar="PATTERN", action="append", default=[], help="leave out, as a line of .gitignore would"
@@ -39,14 +43,16 @@ def declare(commands: Any) -> None:
 def execute(options: argparse.Namespace) -> int:
     from .. import terminal
 
+    entries = [_entry(path, options.paths) for path in options.entry]
     for path in options.paths:
         if not os.path.exists(path):  # noqa: PTH110 (which never raises)
             raise SettingError(f"There is no file or folder {str(path)!r}.")
     with terminal.waiting("Scanning"):
         vendor = _vendor(options.target)
-        from ..scan import display, scan
+        from ..scan import display, layout, scan
 
-        result = scan(options.paths or [Path()], vendor, options.exclude)
+        paths = options.paths or list(dict.fromkeys(map(layout.top_of, entries))) or [Path()]
+        result = scan(paths, vendor, options.exclude, entries)
     if options.json:
         terminal.show_json(sys.stdout, display.as_data(result))
     else:
@@ -54,6 +60,13 @@ def execute(options: argparse.Namespace) -> int:
     if not result.files:
         return BAD_USAGE
     return FOUND_PROBLEMS if result.verdict == "blocked" or (options.strict and result.verdict != "runs") else 0
+
+
+def _entry(path: Path, folders: list[Path]) -> Path:
+    found = next(filter(os.path.isfile, (path, *(folder / path for folder in folders))), None)
+    if found is None:
+        raise SettingError(f"--entry takes a file, and there is no file {str(path)!r}.")
+    return found
 
 
 def _vendor(asked: str | None) -> Vendor:

@@ -2,92 +2,47 @@
 
 from __future__ import annotations
 
-import os
-import re
-import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ...errors import SettingError
-from ...targets.vendor import Vendor
-from . import files, notebooks, nvidia, sources, tree
-from .files import Kind
-from .findings import Advice, Finding, Result, Unread
-from .python import Rules
-from .records import Records
-from .scopes import Scope
-from .sources import Unreadable
-
-_IGNORE = re.compile(r"(#|//) *accel[-_]shim: *ignore\b")
-_MOST_SHOWN = 160  # characters of a line
+if TYPE_CHECKING:
+    from ...targets.vendor import Vendor
+    from .findings import Result
 
 
-def scan(paths: Sequence[Path], vendor: Vendor, exclude: Sequence[str] = ()) -> Result:
-    result, known, seen = Result(vendor.type), Records(vendor), set()
+def scan(paths: Sequence[Path], vendor: Vendor, exclude: Sequence[str] = (), entries: Sequence[Path] = ()) -> Result:
+    """With no `entries`, each script that is found is one, and so is each file that `paths` names."""
+    # Here, so that other tools can use files.py and notebooks.py without torch.
+    from ...errors import SettingError
+    from .files import Kind
+    from .findings import Result, Script
+    from .project import Project
+    from .scripts import Scripts
 
-    def on_error(error: OSError) -> None:
-        result.unread.append(Unread(error.filename, None, str(error.strerror)))
-
-    for path, kind in _chosen(paths, exclude, on_error):
-        if (real := os.path.realpath(path)) in seen:
-            continue
-        seen.add(real)
-        try:
-            _File(path, known, result).scan(kind)
-            result.files += 1
-        except Unreadable as error:
-            result.unread.append(Unread(str(path), None, str(error)))
-    if not seen:
+    project = Project([*paths, *entries], vendor, exclude)
+    if not project.sources:
         raise SettingError("There is no Python file, notebook or shell script to scan there.")
-    if vendor.type == "cuda":  # where torch is left untouched, and all of it works
-        result.findings.clear()
+    scripts, chosen = Scripts(project), [project.named(entry) for entry in entries]
+    for source in chosen:
+        if not source.is_read:
+            raise SettingError(f"The entry point {source.shown!r} cannot be read: {source.unread[0].reason}.")
+        if source.kind in (Kind.KERNEL, Kind.REQUIREMENTS):
+            raise SettingError(f"--entry takes a Python file, a notebook or a shell script, not {source.shown!r}.")
+    if not entries:
+        named = [project.named(path) for path in paths if not path.is_dir()]
+        runnable = [each for each in named if each.is_read and each.kind not in (Kind.KERNEL, Kind.REQUIREMENTS)]
+        chosen = [*runnable, *scripts.find()]
+
+    result = Result(vendor.type, has_entries=bool(entries))
+    is_untouched = vendor.type == "cuda"  # where all of it works
+    result.scripts = [Script(each.shown) if is_untouched else scripts.judge(each) for each in dict.fromkeys(chosen)]
+    for source in project.sources:
+        result.files += source.is_read
+        result.findings += [] if is_untouched else source.findings
+        result.unread += source.unread
+        if source.verdict and not is_untouched:
+            result.file_verdicts[source.shown] = source.verdict
+    unfollowed = (unread for script in result.scripts for unread in script.unread)
+    result.unread = list(dict.fromkeys([*project.unread, *result.unread, *unfollowed]))
     return result
-
-
-def _chosen(paths: Sequence[Path], exclude: Sequence[str], on_error: files.OnError) -> Iterator[tuple[Path, Kind]]:
-    for given in paths:
-        if given.is_dir():
-            yield from ((path, kind) for path in files.under(given, exclude, on_error) if (kind := files.kind_of(path)))
-        else:  # whatever its name, since it was asked for
-            yield given, files.kind_of(given) or Kind.PYTHON
-
-
-class _File:
-    def __init__(self, path: Path, known: Records, result: Result) -> None:
-        self._path, self._result = path, result
-        self._rules, self._scope = Rules(known, path.parent), Scope()  # a notebook's cells share their names
-
-    def scan(self, kind: Kind) -> None:
-        if kind is Kind.NOTEBOOK:
-            for cell, code in notebooks.code_cells(self._path):
-                try:
-                    self._record(cell, code, self._in_cell(code))
-                except Unreadable as error:
-                    self._result.unread.append(Unread(str(self._path), cell, str(error)))
-        else:
-            code = sources.read(self._path)
-            self._record(None, code, self._in_code(kind, code))
-
-    def _in_cell(self, cell: str) -> Iterable[tuple[int, Advice]]:
-        kind, code = notebooks.without_cell_magic(cell)
-        try:
-            return self._in_code(kind, code)
-        except Unreadable:  # only now, because a line of plain Python may begin with % too
-            python, shell = notebooks.without_line_magics(code)
-            return [*self._in_code(kind, textwrap.dedent(python)), *nvidia.in_shell(shell)]
-
-    def _in_code(self, kind: Kind | None, code: str) -> Iterable[tuple[int, Advice]]:
-        if kind is Kind.PYTHON:
-            return self._rules.apply(tree.flatten(sources.parse(code), self._scope))
-        if kind is Kind.SHELL:
-            return nvidia.in_shell(code)
-        if kind is Kind.REQUIREMENTS:
-            return nvidia.in_requirements(code)
-        return [(1, nvidia.KERNEL)] if kind is Kind.KERNEL else []
-
-    def _record(self, cell: int | None, code: str, found: Iterable[tuple[int, Advice]]) -> None:
-        lines = code.split("\n")
-        for number, advice in sorted(dict.fromkeys(found), key=lambda finding: finding[0]):
-            if not _IGNORE.search(line := lines[number - 1]):
-                shown = "" if advice is nvidia.KERNEL else line.strip()[:_MOST_SHOWN]
-                self._result.findings.append(Finding(str(self._path), cell, number, shown, advice))

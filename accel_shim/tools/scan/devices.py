@@ -6,7 +6,8 @@ import ast
 import re
 from enum import Flag, auto
 
-from .findings import DIFFERS, Advice
+from ...engine.verdicts import Verdict
+from .findings import DIFFERS, ROUTED, Advice
 from .scopes import MOST_HOPS, Scope, last_name, string
 
 
@@ -19,15 +20,16 @@ class Origin(Flag):
 
 
 CUDA_DEVICE = re.compile(r"cuda(:(\d+|%[dis]|\{[\w:]*\})?)?")
-_SETTINGS = re.compile(r"(^|_)(args|opts?|options|cfg|conf|config|flags|hparams|settings)$", re.IGNORECASE)
+SETTINGS = re.compile(r"(^|_)(args|opts?|options|cfg|conf|config|flags|hparams|settings)$", re.IGNORECASE)
 _CARD_NUMBER = re.compile(r"(^|_)(rank|gpu|(gpu|device|dev|cuda)_?(id|idx|index|num)|current_device|int)$")
 
 _WAY_OUT = 'x.is_cuda, x.device.type != "cpu", or a comparison with accel_shim.device().type'
 
 
 class Devices:
-    def __init__(self, target: str) -> None:
-        self._target = target
+    def __init__(self, target: str, verdict: Verdict | None) -> None:
+        self._target, self._verdict = target, verdict
+        self._equals_cuda = target != "cpu" and bool(verdict and verdict.hears_cuda)
         self._origins: dict[ast.expr, Origin] = {}
 
     def origin(self, node: ast.expr, scope: Scope, hops: int = 0) -> Origin:
@@ -36,19 +38,37 @@ class Devices:
             self._origins[node] = self._trace(node, scope, hops + 1)
         return self._origins.get(node, Origin.UNKNOWN)
 
-    def compared(self, one: ast.expr, others: list[ast.expr], scope: Scope) -> Advice | None:
-        """For a test of whether `one` is, or holds, any of `others`."""
+    def compared(self, one: ast.expr, others: list[ast.expr], scope: Scope, as_text: bool = False) -> Advice | None:
+        """For a test of whether `one` is any of `others`, or with `as_text` holds one."""
         if any(string(other) == self._target for other in others):
             return None
         if not any(Origin.CUDA in self.origin(other, scope) for other in others):
             return None
         origin, truth = self.origin(one, scope), f'a tensor\'s device is "{self._target}" here'
         if Origin.TENSOR in origin:
-            return Advice(DIFFERS, "a tensor's device compared with CUDA", f"{truth}, so they never match", _WAY_OUT)
-        if Origin.UNKNOWN in origin and _is_type_of_device(one):
+            subject, reason = "a tensor's device compared with CUDA", f"{truth}, so they never match"
+        elif Origin.UNKNOWN in origin and _is_type_of_device(one):
+            subject = 'a device\'s type compared with "cuda"'
             reason = f"matches a device that the program made, but not one taken from a tensor: {truth}"
-            return Advice(DIFFERS, 'a device\'s type compared with "cuda"', reason, _WAY_OUT)
-        return None
+        else:
+            return None
+        if as_text or _is_text(one):
+            return Advice(DIFFERS, subject, reason, _WAY_OUT)
+        if self._equals_cuda:
+            return Advice(ROUTED, subject, "matches, since the file knows only CUDA", _WAY_OUT, "emulated")
+        if self._verdict and self._target != "cpu":
+            reason += f" (the file is told the truth: {self._verdict.why})"
+        return Advice(DIFFERS, subject, reason, _WAY_OUT)
+
+    def matches(self, one: ast.expr, others: list[ast.expr], scope: Scope, as_text: bool = False) -> bool | None:
+        """The outcome of that test for a tensor on the target. None if `one` may be some other device."""
+        if self.origin(one, scope) is not Origin.TENSOR or "self.device" in ast.unparse(one):
+            return None
+        if any(string(other) == self._target for other in others):
+            return True
+        if any(self.origin(other, scope) is Origin.CUDA for other in others):
+            return self._equals_cuda and not (as_text or _is_text(one))
+        return False if all(string(other) in ("cpu", "mps", "xpu", "npu") for other in others) else None
 
     def _trace(self, node: ast.expr, scope: Scope, hops: int) -> Origin:
         def of(*parts: ast.expr) -> Origin:
@@ -80,8 +100,13 @@ class Devices:
                 found |= self.origin(value, home, hops)
             return found
         if isinstance(node, ast.Attribute) and node.attr == "device":
-            return Origin.OTHER if _SETTINGS.search(last_name(node.value)) else Origin.TENSOR
+            return Origin.OTHER if SETTINGS.search(last_name(node.value)) else Origin.TENSOR
         return Origin.UNKNOWN
+
+
+def _is_text(node: ast.expr) -> bool:
+    """What is printed names the real device, for everyone."""
+    return isinstance(node, (ast.Call, ast.JoinedStr))
 
 
 def _is_type_of_device(node: ast.expr) -> bool:

@@ -28,6 +28,11 @@ _SUFFIXES = {
     **dict.fromkeys((".sh", ".bash", ".slurm", ".sbatch"), Kind.SHELL),
     **dict.fromkeys((".cu", ".ptx"), Kind.KERNEL),
 }
+_LISTS_NEEDS = re.compile(
+    r".*requirements.*\.(txt|in)|.*/(pyproject\.toml|setup\.cfg|Pipfile|Dockerfile(\.(?!py$|sh$).*)?|.*\.dockerfile)"
+    r"|(.*/(.*[-_.])?(env|environment|conda|requirements)([-_.].*)?|(conda|envs|environments)/.*)\.ya?ml",
+    re.IGNORECASE,
+)
 _NOT_SOURCE = {".git", ".hg", ".ipynb_checkpoints", "__pycache__", "__MACOSX", "node_modules", "site-packages"}
 _MARKS_ENVIRONMENT = {"pyvenv.cfg", "conda-meta"}
 
@@ -40,7 +45,7 @@ def is_file(path: Path) -> bool:
 
 def kind_of(path: Path) -> Kind | None:
     suffix = path.suffix.lower()
-    if suffix == ".txt" and "requirements" in path.name.lower():
+    if _LISTS_NEEDS.fullmatch(f"{path.parent.name}/{path.name}"):
         return Kind.REQUIREMENTS
     if suffix or not is_file(path):
         return _SUFFIXES.get(suffix)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 
 from .findings import BLOCKED, DIFFERS, Advice
 
@@ -20,11 +19,12 @@ _PACKAGES = {
     **dict.fromkeys(("GPUtil", "gpustat", "nvidia_smi", "py3nvml", "pynvml"), _MONITORING),
     **dict.fromkeys(("tensorrt", "tensorrt_llm", "torch_tensorrt"), "the model in torch, or the vendor's runtime"),
     **dict.fromkeys(("cudf", "cuml", "cupy", "cupyx"), "torch tensors, or NumPy, pandas and scikit-learn"),
+    **dict.fromkeys(("diff_gaussian_rasterization", "gsplat", "simple_knn", "pointnet2_ops", "spconv"), _PLAIN_TORCH),
+    **dict.fromkeys(("amp_C", "deep_ep", "dropout_layer_norm", "fused_dense_lib", "rotary_emb"), _PLAIN_TORCH),
     "apex": "torch.amp, torch.nn.LayerNorm, torch.optim.AdamW and DistributedDataParallel",
     "nvidia": "torch's own counterpart, such as DataLoader for DALI",
     "transformer_engine": "torch.nn's layers under torch.autocast",
 }
-_COME_WITH_TORCH = ("nvidia", "triton", "cuda")  # every `pip freeze` lists them, and they install anywhere
 _PROGRAMS = {"nvidia-smi": _MONITORING, "nvcc": "a path in plain torch, chosen where CUDA is absent"}
 
 KERNEL = Advice(
@@ -38,8 +38,14 @@ _STARTS_COMMAND = r"(?:^|[|;&(`]|\b(?:if|then|do|sudo|srun|watch(?: -n ?[\d.]{1,
 _PROGRAM = re.compile(
     rf"{_STARTS_COMMAND}({'|'.join(_PROGRAMS)})(?:\.exe)?(?=[ \t]*(?:$|[-|;&)`>\\])| \S+\.cu| topo| dmon)"
 )
-_INSTALL = re.compile(r"\bpip3? install (.*)")
-_COMMENT = re.compile(r"(?:^|\s)#.*")
+
+
+def is_known(package: str) -> bool:
+    return package in _PACKAGES
+
+
+def needs_cuda_to_install(package: str) -> bool:
+    return package in _PACKAGES and _PACKAGES[package] != _MONITORING
 
 
 def package(module: str, target: str) -> Advice | None:
@@ -57,26 +63,3 @@ def program(command: str) -> Advice | None:
     """For one line of shell, or a string that may be one."""
     found = any(name in command for name in _PROGRAMS) and _PROGRAM.search(command)
     return Advice(BLOCKED, found[1], "is NVIDIA's program, and is not there", _PROGRAMS[found[1]]) if found else None
-
-
-def in_shell(script: str) -> Iterator[tuple[int, Advice]]:
-    for number, line in _lines(script):
-        if advice := program(line):
-            yield number, advice.guarded() if "||" in line or line.startswith("if ") else advice
-        if install := _INSTALL.search(line):
-            yield from ((number, advice) for advice in filter(None, map(_requirement, install[1].split())))
-
-
-def in_requirements(text: str) -> Iterator[tuple[int, Advice]]:
-    return ((number, advice) for number, line in _lines(text) if (advice := _requirement(line)))
-
-
-def _lines(text: str) -> Iterator[tuple[int, str]]:
-    return enumerate((_COMMENT.sub("", line).strip() for line in text.split("\n")), 1)
-
-
-def _requirement(line: str) -> Advice | None:
-    name = re.split(r"[^\w.-]", line.lstrip("\"'").lower(), maxsplit=1)[0].replace("-", "_").partition("_cu")[0]
-    if name not in _PACKAGES or name in _COME_WITH_TORCH:
-        return None
-    return Advice(DIFFERS, f"installing {name}", "fails, or is of no use, without CUDA", "leave it out")

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
+from ...engine.verdicts import Verdict
 from . import nvidia, records
 from .devices import CUDA_DEVICE, Devices, Origin, is_card_number
-from .files import is_file
-from .findings import DIFFERS, ROUTED, Advice
+from .findings import DIFFERS, ROUTED, Advice, Answer
+from .layout import Layout
 from .records import Records
 from .scopes import Scope, last_name, string
 from .tree import Guard, Placed
@@ -20,15 +22,19 @@ _NCCL = re.compile(r"(\w+:\w+,)?(cuda:)?nccl(,\w+:\w+)?", re.IGNORECASE)
 _CARD_KEYWORDS = ("device_ids", "device_id")
 _FLOAT64 = ("torch.float64", "torch.double", "torch.complex128", "torch.cdouble", "torch.cuda.DoubleTensor")
 _NEVER_FAKED = {
-    "torch.version.cuda": "None",
-    "torch.backends.cudnn.version": "None",
-    "torch.backends.cudnn.is_available": "False",
-    "torch.backends.cuda.is_built": "False",
-    "torch.utils.cpp_extension.CUDA_HOME": "None",
+    "torch.version.cuda": None,
+    "torch.backends.cudnn.version": None,
+    "torch.backends.cudnn.is_available": False,
+    "torch.backends.cuda.is_built": False,
+    "torch.utils.cpp_extension.CUDA_HOME": None,
 }
+_ANSWERED_IF_CUDA_ONLY = ("torch.version.cuda", "torch.backends.cuda.is_built")
 _CAPABILITY = "torch.cuda.get_device_capability"
 _BUILDERS = "torch.utils.cpp_extension"
 _EXTENSION = replace(nvidia.KERNEL, subject="CUDA extension")
+_COMPILED = replace(nvidia.KERNEL, subject="compiled CUDA module")
+_BUILT_FOR_CPU = Advice(DIFFERS, "compiled module", "is built without its CUDA kernels", nvidia.KERNEL.instead)
+_NEVER_RAISE = ("system", "popen", "getoutput", "getstatusoutput")  # for a program that is not there
 _BY_STRING = {
     "flash_attention_2": Advice(
         DIFFERS, '"flash_attention_2"', "falls back to SDPA where there is no such kernel", 'attn_implementation="sdpa"'
@@ -45,35 +51,57 @@ _DEVICE_NAME = Advice(
 class Rules:
     """For one file. A rule that speaks for a node's children marks them, so that each use is named once."""
 
-    def __init__(self, known: Records, folder: Path) -> None:
-        self._known, self._folder = known, folder
-        self._vendor, self._devices = known.vendor, Devices(known.vendor.type)
+    def __init__(self, known: Records, layout: Layout, path: Path, verdict: Verdict | None) -> None:
+        self._known, self._layout, self._path, self._verdict = known, layout, path, verdict
+        self._vendor, self._devices = known.vendor, Devices(known.vendor.type, verdict)
         self._spoken_for: set[ast.AST] = set()
+        self._harmless: set[ast.AST] = set()
+        self.answers: dict[ast.expr | ast.alias, Answer] = {}
 
-    def apply(self, nodes: list[Placed]) -> Iterator[tuple[int, Advice]]:
+    def apply(self, nodes: list[Placed]) -> Iterator[tuple[ast.expr | ast.alias, int, Advice, Advice]]:
+        """Each finding's node and line, its advice, and that advice as the guards around it leave it."""
         for node, scope, guard in nodes:
-            rule = getattr(self, f"_on_{type(node).__name__}", None)
-            if rule is None or node in self._spoken_for:
-                continue
-            for advice in filter(None, rule(node, scope)):
-                expected = Guard.IMPORTS if _is_import(node) else Guard.CALLS
-                yield _line(node), advice.guarded() if expected in guard else advice
+            found: Iterable[tuple[ast.expr | ast.alias, Advice | None]] = ()
+            if isinstance(node, (ast.Import, ast.ImportFrom)):
+                found = [(alias, self._imported(node, alias)) for alias in node.names]
+            elif (rule := getattr(self, f"_on_{type(node).__name__}", None)) and node not in self._spoken_for:
+                subject = node.subject if isinstance(node, ast.Match) else cast(ast.expr, node)
+                found = [(subject, advice) for advice in rule(node, scope)]
+            for part, advice in found:
+                if advice:
+                    advice = advice.guarded() if node in self._harmless else advice
+                    expected = Guard.IMPORTS if _is_import(node) else Guard.CALLS
+                    yield part, _line(node), advice, advice.guarded() if expected in guard else advice
 
-    def _on_Import(self, node: ast.Import, scope: Scope) -> Iterator[Advice | None]:
-        return (self._package(alias.name) for alias in node.names)
+    def _imported(self, node: ast.Import | ast.ImportFrom, alias: ast.alias) -> Advice | None:
+        if isinstance(node, ast.Import):
+            advice = self._module(alias.name)
+        else:
+            advice = self._module(node.module or "", alias.name, node.level)
+        if advice is _BUILT_FOR_CPU and self._vendor.type != "cpu":
+            self.answers[alias] = Answer(None)  # it imports, and fails when it is given the card's tensors
+        return advice
 
-    def _on_ImportFrom(self, node: ast.ImportFrom, scope: Scope) -> Iterator[Advice | None]:
-        return (self._package(f"{node.module}.{alias.name}") for alias in node.names if not node.level)
+    def _module(self, module: str, name: str = "", level: int = 0) -> Advice | None:
+        if self._layout.is_compiled(module, name, level, self._path):
+            is_for_cuda_alone = "cuda" in f"{module} {name}".lower() or not self._layout.builds_without_cuda
+            return _COMPILED if is_for_cuda_alone else _BUILT_FOR_CPU
+        advice = None if level else nvidia.package(f"{module}.{name}".rstrip("."), self._vendor.type)
+        return None if advice and self._is_own(module) else advice
 
-    def _package(self, module: str) -> Advice | None:
-        advice = nvidia.package(module, self._vendor.type)
-        return None if advice and _is_own(module.partition(".")[0], self._folder) else advice
+    def _is_own(self, module: str) -> bool:
+        """Whether the scanned project has a module of this name: a cuda.py, say, or it is flash-attn itself."""
+        return bool(self._layout.resolve(module.partition(".")[0], 0, self._path, self._layout.roots(self._path)))
 
     def _on_Compare(self, node: ast.Compare, scope: Scope) -> Iterator[Advice | None]:
-        for left, right in zip([node.left, *node.comparators], node.comparators, strict=False):
+        for left, op, right in zip([node.left, *node.comparators], node.ops, node.comparators, strict=False):
             choices = right.elts if isinstance(right, (ast.Tuple, ast.List, ast.Set)) else [right]
-            yield self._devices.compared(left, choices, scope) or self._devices.compared(right, [left], scope)
+            ways = [(left, choices, scope, False), (right, [left], scope, isinstance(op, (ast.In, ast.NotIn)))]
+            yield self._devices.compared(*ways[0]) or self._devices.compared(*ways[1])
             self._spoken_for.update(side for side in (left, *choices) if string(side))
+            for outcome in (self._devices.matches(*way) for way in ways if len(node.ops) == 1):
+                if outcome is not None:
+                    self.answers[node] = Answer(outcome != isinstance(op, (ast.NotEq, ast.NotIn, ast.IsNot)))
 
     def _on_Dict(self, node: ast.Dict, scope: Scope) -> Iterator[Advice | None]:
         self._spoken_for.update(key for key in node.keys if key and string(key))  # as in {"nvcc": flags}
@@ -95,14 +123,18 @@ class Rules:
         if name == "torch.device" and node.args:
             yield self._bare_integer(node.args[0], scope)
         elif name.startswith(_BUILDERS):
-            yield _EXTENSION if _builds_cuda(name, node) else None
+            yield _EXTENSION if _builds_cuda(name, node, self._layout.has_kernels) else None
+        elif last_name(function) in _NEVER_RAISE:
+            self._harmless.update(ast.walk(node))
         elif _is_import(node):
-            yield self._package(string(node.args[0]) or "")
+            yield self._module(module) if (module := string(node.args[0])) and module[0] != "." else None
         elif last_name(function) == "which":
             self._spoken_for.update(node.args)
         elif isinstance(function, ast.Attribute) and method == "startswith":
             self._spoken_for.update(filter(string, node.args))
-            yield self._devices.compared(function.value, node.args, scope)
+            yield self._devices.compared(function.value, node.args, scope, as_text=True)
+            if (outcome := self._devices.matches(function.value, node.args, scope, as_text=True)) is not None:
+                self.answers[node] = Answer(outcome)
         elif method in ("double", "cdouble") and not name and not arguments:
             yield self._float64()
         elif method == "get_device" and not name and not arguments and self._vendor.type == "cpu":
@@ -119,9 +151,11 @@ class Rules:
 
     def _on_Attribute(self, node: ast.Attribute, scope: Scope) -> Iterator[Advice | None]:
         if name := self._meaning(node, scope):
-            self._spoken_for.update(_chain(node))
-            yield self._named(name)
+            if not any(name.startswith(f"{fact}.") for fact in _NEVER_FAKED):  # else the rule is for a link before this
+                self._spoken_for.update(_chain(node))
+                yield self._named(name, node)
         elif node.attr == "is_cuda" and isinstance(node.ctx, ast.Load):
+            self.answers[node] = Answer(self._vendor.type != "cpu")
             reason = "stays False on the CPU, so the code takes its CPU path and an assertion on it fails"
             on_host = Advice(DIFFERS, "torch.Tensor.is_cuda", reason, "x.device.type == accel_shim.device().type")
             yield on_host if self._vendor.type == "cpu" else self._known.advise("torch.Tensor.is_cuda")
@@ -131,7 +165,7 @@ class Rules:
 
     def _on_Name(self, node: ast.Name, scope: Scope) -> Iterator[Advice | None]:
         if isinstance(node.ctx, ast.Load) and (name := self._meaning(node, scope)):
-            yield self._named(name)
+            yield self._named(name, node)
 
     def _on_Constant(self, node: ast.Constant, scope: Scope) -> Iterator[Advice | None]:
         if not isinstance(text := node.value, str):
@@ -142,7 +176,7 @@ class Rules:
             backend = self._vendor.backend or "gloo"
             yield Advice(ROUTED, '"nccl"', f"becomes {backend}", "accel_shim.collective_backend()", "routed")
         elif text.startswith("torch.cuda.") and text.endswith("Tensor"):
-            yield self._named(text)
+            yield self._named(text, node)
         else:
             yield _BY_STRING.get(text) or nvidia.program(text.strip())
 
@@ -154,12 +188,21 @@ class Rules:
             return next((guess for guess in guesses if self._known.find(guess)), None)
         return None
 
-    def _named(self, name: str) -> Advice | None:
+    def _named(self, name: str, node: ast.expr) -> Advice | None:
         if name.partition(".")[0] not in self._known.packages:
             return nvidia.package(name, self._vendor.type) if name.startswith("numba.cuda.") else None
-        if fact := next((fact for fact in _NEVER_FAKED if f"{name}.".startswith(f"{fact}.")), None):
-            reason = f"is {_NEVER_FAKED[fact]} here: the shim never fakes it"
-            return Advice(DIFFERS, fact, reason, "a test for the feature itself, or one that allows for its absence")
+        if name in _ANSWERED_IF_CUDA_ONLY and self._verdict and self._verdict.hears_cuda:
+            reason = "answers as on CUDA, since the file knows only CUDA"
+            return Advice(ROUTED, name, reason, "a test for the feature itself", "emulated")
+        if name in _NEVER_FAKED:
+            self.answers[node] = Answer(_NEVER_FAKED[name])
+            why = (
+                f"the file is told the truth: {self._verdict.why}"
+                if name in _ANSWERED_IF_CUDA_ONLY and self._verdict
+                else "the shim never fakes it"
+            )
+            reason = f"is {_NEVER_FAKED[name]} here ({why})"
+            return Advice(DIFFERS, name, reason, "a test for the feature itself, or one that allows for its absence")
         if name == _CAPABILITY:
             return self._capability()
         if name in _FLOAT64 and (narrowed := self._float64()):
@@ -191,25 +234,18 @@ class Rules:
         return Advice(DIFFERS, "torch.device(0)", reason, 'torch.device("cuda", 0), which is routed')
 
 
-def _is_own(package: str, folder: Path) -> bool:
-    """Whether the scanned project has a module of this name: a cuda.py, say, or it is flash-attn itself."""
-    if package in ("triton", "cutlass"):  # projects name the folder of their kernels after these
-        return False
-    roots = [root for root in (folder, *folder.absolute().parents) if not is_file(root / "__init__.py")]
-    is_beside = folder in roots and is_file(folder / f"{package}.py")
-    return is_beside or any(is_file(root / package / "__init__.py") for root in roots)
-
-
 def _is_import(node: ast.AST) -> bool:
     if isinstance(node, ast.Call):
         return last_name(node.func) in ("import_module", "__import__") and bool(node.args)
     return isinstance(node, (ast.Import, ast.ImportFrom))
 
 
-def _builds_cuda(name: str, call: ast.Call) -> bool:
+def _builds_cuda(name: str, call: ast.Call, has_kernels: bool) -> bool:
     if name.endswith(".CUDAExtension") or any(keyword.arg == "cuda_sources" for keyword in call.keywords):
         return True
-    return any((string(part) or "").endswith(".cu") for part in ast.walk(call))
+    suffixes = {Path(text).suffix for text in map(string, ast.walk(call)) if text}
+    is_unknown = name.endswith(".load") and suffixes.isdisjoint((".cpp", ".cc", ".c"))
+    return ".cu" in suffixes or (is_unknown and has_kernels)
 
 
 def _chain(node: ast.expr) -> Iterator[ast.expr]:

@@ -5,18 +5,26 @@ from __future__ import annotations
 import ast
 import codecs
 import io
+import re
 import symtable
 import sys
 import tokenize
 import warnings
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 MIB = 1 << 20
 MOST_CODE = 2 * MIB
 MOST_NOTEBOOK = 64 * MIB  # most of which is pictures
 MOST_DEPTH = 500
-TOO_DEEP = f"nested too deeply (the limits are 200 brackets and {MOST_DEPTH} levels of syntax)"
+MOST_TOKENS = 120_000  # Python's parser takes about 500 bytes for each
+TOO_DEEP = (
+    "too long, or nested too deeply "
+    f"(the limits are {MOST_TOKENS:,} tokens, 200 brackets and {MOST_DEPTH} levels of syntax)"
+)
+# A plain string or a comment counts as one. This errs on the high side, and is far quicker than tokenize.
+_TOKEN = re.compile(r'''#.*|(?<![fFtT])(?:"""[^"{]*"""|"[^"\\\n{]*"|'[^'\\\n{]*')|\\\w+|\w+|\S|\n''')
 
 _BY_MARK = {
     codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark it begins with
@@ -58,6 +66,8 @@ def _decode(data: bytes) -> str:
 
 
 def parse(code: str) -> ast.Module:
+    if len(code) > MOST_TOKENS and next(islice(_TOKEN.finditer(code), MOST_TOKENS, None), None):
+        raise Unreadable(TOO_DEEP)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of invalid escapes, which are not our business

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import re
 from collections.abc import Iterable, Iterator
 from enum import Flag, auto
@@ -20,11 +21,6 @@ class Guard(Flag):
 
 Placed = tuple[ast.AST, Scope, Guard]
 
-_CAUGHT = {
-    **dict.fromkeys(("Exception", "BaseException"), Guard.BOTH),
-    **dict.fromkeys(("ImportError", "ModuleNotFoundError"), Guard.IMPORTS),
-    **dict.fromkeys(("RuntimeError", "NotImplementedError", "OSError", "FileNotFoundError"), Guard.CALLS),
-}
 _ASKS_IF_PRESENT = re.compile("avail|installed|find_spec|^which$|^_?ha(s|ve)_", re.IGNORECASE)
 _NEVER_RUN = {"annotation", "returns", "ctx", "op", "ops"}
 _NEW_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
@@ -103,13 +99,21 @@ def _gives_up(handler: ast.ExceptHandler) -> bool:
 
 
 def _catching(kinds: Iterable[ast.expr | None]) -> Guard:
-    guard = Guard.NONE
-    for name in _exception_names(kinds):
-        guard |= _CAUGHT.get(name, Guard.NONE)
-    return guard
+    names = frozenset(exception_names(kinds))
+    calls = any(catches(names, error) for error in ("NotImplementedError", "FileNotFoundError"))
+    return Guard(Guard.IMPORTS.value * catches(names, "ModuleNotFoundError") + Guard.CALLS.value * calls)
 
 
-def _exception_names(kinds: Iterable[ast.expr | None]) -> Iterator[str]:
+def catches(names: frozenset[str], error: str | None) -> bool:
+    """Whether an except clause with these names catches an error of that name."""
+    if error is None:
+        return False
+    kind = getattr(builtins, error, None)
+    ancestors = (kind if isinstance(kind, type) else Exception).__mro__
+    return not names.isdisjoint([error, *(ancestor.__name__ for ancestor in ancestors)])
+
+
+def exception_names(kinds: Iterable[ast.expr | None]) -> Iterator[str]:
     for kind in kinds:
         if kind is None:
             yield "BaseException"

@@ -1,0 +1,70 @@
+"""What `scan` finds in the files that list a project's needs."""
+
+import pytest
+import torch  # noqa: F401 (before the records)
+
+from accel_shim import vendors
+from accel_shim.tools.scan import scan
+
+FILES = {
+    "pyproject.toml": (
+        '[project]\nname = "apex"\nkeywords = ["xformers"]\ndependencies = [\n  "torch",  # "cupy"\n'
+        '  "cupy-cuda12x>=13; os_name == \'posix\'",\n]\n[tool.poetry.dependencies]\nflash-attn = "^2"',
+        [(6, "cupy"), (9, "flash_attn")],
+    ),
+    "Pipfile": ('[packages]\nnumpy = "*"\napex = "*"', [(3, "apex")]),
+    "setup.py": (
+        'NEEDS = 1\ndeps = ["mamba-ssm"]\nsetup(name="apex", packages=["apex"],\n install_requires=["xformers==0.1"])',
+        [(2, "mamba_ssm"), (4, "xformers")],
+    ),
+    "setup.cfg": ("[metadata]\nname = apex\n[options]\ninstall_requires =\n    rich\n    cupy>=9", [(6, "cupy")]),
+    "environment.yml": (
+        "name: apex\nchannels:\n  - nvidia\ndependencies:\n  - nvidia::pytorch-cuda=12.1\n  - pip:\n    - 'flash-attn'",
+        [(5, "pytorch_cuda"), (7, "flash_attn")],
+    ),
+    "conda.yaml": ("dependencies: [python, cudatoolkit=11.3]", [(1, "cudatoolkit")]),
+    "requirements/gpu.txt": (
+        "torch==2.1+cu118\n-e git+https://example.org/NVIDIA/apex.git@v1\npynvml\n# cupy\nflash_attn-2.5-cp311.whl",
+        [(1, "torch for CUDA"), (2, "apex"), (5, "flash_attn")],
+    ),
+    "Dockerfile": ("FROM x\nRUN apt-get install apex && \\\n  pip install -U \\\n  rich xformers", [(4, "xformers")]),
+}
+
+
+def scanned(folder, name, text):
+    (folder / name).parent.mkdir(exist_ok=True)
+    (folder / name).write_text(text)
+    (folder / "train.py").write_text("print()")
+    result = scan([folder], vendors.row("npu"))
+    return result, [(found.line, found.advice.subject.removeprefix("installing ")) for found in result.findings]
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_need_counts_for_the_scripts_beside_it(tmp_path, name):
+    text, expected = FILES[name]
+    result, found = scanned(tmp_path, name, text)
+    assert (found, result.verdict) == (expected, "differs")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("pyproject.toml", '[project.optional-dependencies]\nfast = ["apex"]'),
+        ("setup.py", '\nsetup(extras_require={"fast": ["apex"]})'),
+        ("setup.cfg", "[options.extras_require]\nfast = apex"),
+        ("other/requirements.txt", "\napex"),
+    ],
+)
+def test_an_optional_need_is_listed_and_does_not_count(tmp_path, name, text):
+    result, found = scanned(tmp_path, name, text)
+    assert (found, result.verdict) == ([(2, "apex")], "runs")
+
+
+def test_continued_lines(tmp_path):
+    text = "python -m pip install -q \\\n  rich \\\n  'flash-attn>=2' && echo apex\nconda install -y cupy"
+    assert scanned(tmp_path, "install.sh", text)[1] == [(3, "flash_attn"), (4, "cupy")]
+
+
+def test_broken_toml_is_named(tmp_path):
+    [unread] = scanned(tmp_path, "pyproject.toml", "[project")[0].unread
+    assert unread.reason.startswith("not TOML")
