@@ -16,13 +16,17 @@ class Vendor:
     plugin: str | None = None  # the package whose import registers the device
     backend: str | None = None  # its own collectives
     collectives_average: bool = True  # whether they have ReduceOp.AVG
+    # Whether they refuse a reduction, given the name of the c10d operator and the dtype, which NCCL would take.
+    refuses_reduction: Callable[[str, Any], bool] | None = None
     visible_variables: tuple[str, ...] = ()  # its CUDA_VISIBLE_DEVICES; the first is the one that we set
     cards_must_ascend: bool = False
     allocator_variable: str | None = None  # only where it is read late enough for us to set it
     counting_is_fork_safe: bool = False
     float64: bool | None = None  # None: ask the card
+    holds_float64_as_float32: bool = False  # while its tensors still say float64
     pins_memory: bool = True
     graph_class: str | None = None
+    handle_names: tuple[str, str] | None = None  # its cuda_stream and cuda_event, if they are not named after its type
     marker_module: str | None = None  # its nvtx
     profiler_activity: str = "PrivateUse1"
     adapter: Callable[..., Any] | None = None  # a subclass of Target, if its module departs from torch.cuda's contract

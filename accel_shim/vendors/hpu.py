@@ -11,6 +11,8 @@ from ..targets.memory import as_stats
 from ..targets.target import Target
 from ..targets.vendor import HOST_STATS, RARE, SENSORS, Vendor, names
 
+_VISIBLE = "HABANA_VISIBLE_MODULES"
+
 
 class Gaudi(Target):
     """Intel Gaudi: a process owns one card, and its tensors are on hpu:0 whichever card that is."""
@@ -18,6 +20,10 @@ class Gaudi(Target):
     cards_are_fixed = False
     incompatible = frozenset({"memory_usage"})  # the plugin's is in bytes, and CUDA's is a percentage
     _card: int | None = None
+
+    def probe(self) -> int:
+        total, listed = super().probe(), os.environ.get(_VISIBLE)  # the plugin counts the hidden cards too
+        return total if listed is None else min(total, sum(entry.strip().isdigit() for entry in listed.split(",")))
 
     def current(self) -> int:
         # The plugin picks the card from LOCAL_RANK when it is imported.
@@ -33,6 +39,8 @@ class Gaudi(Target):
             raise self.lacks(
                 f"device({card})", "A Gaudi process can use one card only: start one process for each, with torchrun."
             )
+        if self._card is None and _VISIBLE in os.environ:
+            self.select(self.current())  # a lone process that has selected no card takes any that is free
         return torch.device("hpu" if card is None else "hpu:0")
 
     def properties(self, card: int) -> dict[str, Any]:
@@ -57,8 +65,9 @@ VENDOR = Vendor(
     plugin="habana_frameworks.torch",
     backend="hccl",
     collectives_average=False,
-    visible_variables=("HABANA_VISIBLE_MODULES",),
+    visible_variables=(_VISIBLE,),
     float64=True,
+    holds_float64_as_float32=True,
     graph_class="HPUGraph",
     profiler_activity="HPU",
     adapter=Gaudi,

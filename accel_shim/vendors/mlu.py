@@ -12,6 +12,7 @@ VENDOR = Vendor(
     visible_variables=("MLU_VISIBLE_DEVICES", "CN_VISIBLE_DEVICES"),
     counting_is_fork_safe=True,
     float64=True,
+    holds_float64_as_float32=True,
     graph_class="MLUGraph",
     marker_module="cnpx",
     lacks=SENSORS

@@ -28,6 +28,7 @@ VENDOR = Vendor(
     backend="xccl",
     visible_variables=("ZE_AFFINITY_MASK",),
     graph_class="XPUGraph",
+    handle_names=("sycl_queue", "sycl_event"),
     profiler_activity="XPU",
     adapter=Xpu,
     lacks=HOST_STATS

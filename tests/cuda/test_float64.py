@@ -4,12 +4,13 @@ import warnings
 import numpy as np
 import pytest
 import torch
-from support.hardware import HAS_FLOAT64, assert_on_card
+from support.hardware import HAS_FLOAT64, TYPE, assert_on_card
 from torch import nn
 
 from accel_shim import ShimWarning
 
 HOST = torch.tensor([1.0, 2.0], dtype=torch.float64)
+IS_EXACT = HAS_FLOAT64 and TYPE not in ("mlu", "hpu")  # those say float64, and hold float32
 WIDEST = torch.float64 if HAS_FLOAT64 else torch.float32
 
 
@@ -46,6 +47,7 @@ WAYS = {
     "to Python's float": lambda: on_card().to(dtype=float),
     "double": lambda: on_card().double(),
     "type": lambda: on_card().type(torch.float64),
+    "type by name": lambda: on_card().type(dtype=torch.float64, non_blocking=True),
     "factory": lambda: torch.arange(1, 3, dtype=torch.float64, device="cuda"),
     "NumPy": lambda: torch.tensor(np.array([1.0, 2.0]), device="cuda"),
     "NumPy scalars": lambda: torch.tensor([np.float64(1), np.float64(2)], device="cuda"),
@@ -62,12 +64,13 @@ WAYS = {
     "cumsum": lambda: torch.cumsum(torch.ones(2, device="cuda"), 0, dtype=torch.float64),
     "Module.cuda": lambda: module_with_wide_buffer().cuda().values,
     "Module.to": lambda: module_with_wide_buffer().to("cuda").values,
+    "Module.to dtype": lambda: module_with_wide_buffer().float().cuda().to(torch.float64).values,
     "Module.double": lambda: module_with_wide_buffer().float().cuda().double().values,
 }
 
 
 def told_if_narrowed():
-    return contextlib.nullcontext() if HAS_FLOAT64 else pytest.warns(ShimWarning, match="has no (float64|complex128)")
+    return contextlib.nullcontext() if IS_EXACT else pytest.warns(ShimWarning, match="has no (float64|complex128)")
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -76,6 +79,11 @@ def test_float64_reaches_the_card_as_wide_as_it_can_be(way):
         tensor = WAYS[way]()
     assert_on_card(tensor, [1, 2])
     assert tensor.dtype == WIDEST
+
+
+@pytest.mark.skipif(not IS_EXACT, reason="the target has no float64")
+def test_a_cast_on_the_card_gains_the_precision():
+    assert_on_card(on_card().double() + 2**-40, [1 + 2**-40, 2 + 2**-40])
 
 
 def test_complex128():
@@ -109,4 +117,4 @@ def test_a_line_is_told_once():
         warnings.simplefilter("always")
         for _ in range(3):
             HOST.cuda()
-    assert [warning.filename for warning in caught] == ([] if HAS_FLOAT64 else [__file__])
+    assert [warning.filename for warning in caught] == ([] if IS_EXACT else [__file__])

@@ -18,10 +18,10 @@ def _values(storage: Any) -> torch.Tensor:
     return torch.empty(0, dtype=storage.dtype, device="cpu").set_(storage._untyped_storage.cpu())
 
 
-def _narrow_twin(storage: Any) -> Any:
+def _narrow_twin(storage: Any, dtype: torch.dtype) -> Any:
     """One for each storage, so that tensors which shared their memory still do."""
     if not hasattr(storage, "_narrow_twin"):
-        twin = _values(storage).to(storage._untyped_storage.device, narrow(storage.dtype))
+        twin = _values(storage).to(storage._untyped_storage.device, dtype)
         storage._narrow_twin = twin._typed_storage()
         if (unread := _unread.get()) is not None:
             unread.append((storage, twin))
@@ -31,7 +31,8 @@ def _narrow_twin(storage: Any) -> Any:
 def _rebuilding(original: Function) -> Function:
     def rebuild(storage: Any, *args: Any, **kwargs: Any) -> Any:
         if is_wide(storage.dtype) and cannot_hold_wide(storage._untyped_storage.device):
-            storage = _narrow_twin(storage)
+            dtype = narrow(storage.dtype)
+            storage = storage if dtype == storage.dtype else _narrow_twin(storage, dtype)
         return original(storage, *args, **kwargs)
 
     return rebuild

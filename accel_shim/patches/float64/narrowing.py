@@ -8,9 +8,10 @@ from typing import Any
 import torch
 
 from ... import targets
-from ...engine import callers, notices, switch
+from ...engine import notices, switch
 from ...engine.changes import Decorate
 from ...engine.patch import EMULATED, Function, Patch
+from ...targets.float64 import calling_module, is_incidental
 from ...targets.translation import parse, place
 
 _NARROWER: dict[object, torch.dtype] = {
@@ -19,14 +20,6 @@ _NARROWER: dict[object, torch.dtype] = {
     float: torch.float32,  # torch reads Python's types as the wide ones
     complex: torch.complex64,
 }
-# These widen for a step of their own, whose result is the same in float32 or is not the program's.
-_HARMLESS = (
-    "torch.amp.grad_scaler",
-    "torch.distributed.fsdp.sharded_grad_scaler",
-    "torch.jit._trace",
-    "torch.testing",
-    "torch._tensor_str",
-)
 
 
 def is_wide(dtype: Any) -> bool:
@@ -42,21 +35,25 @@ def cannot_hold_wide(device: Any) -> bool:
         device = place(card)
     target = targets.detected()
     # A program that has never asked for CUDA keeps the vendor's own error, which it may be probing for.
-    return target.in_use and str(device).partition(":")[0] == target.type and not target.has_float64
+    if not target.in_use or str(device).partition(":")[0] != target.type:
+        return False
+    return target.vendor.holds_float64_as_float32 or not target.has_float64
 
 
 def narrow(dtype: Any) -> torch.dtype:
     """The dtype to use in place of a wide one. Says so, or raises in strict mode."""
-    narrower, caller = _NARROWER[dtype], str(callers.caller().f_globals.get("__name__"))
-    if caller == "torch.storage":  # it goes on to read the tensor's bytes as the dtype that it asked for
+    target, narrower = targets.detected(), _NARROWER[dtype]
+    if calling_module() == "torch.storage":  # it goes on to read the tensor's bytes as the dtype that it asked for
         return dtype
-    if not caller.startswith(_HARMLESS):
+    keeps_name = target.vendor.holds_float64_as_float32  # the vendor narrows it, and more could only break the program
+    if not is_incidental():
         wide = "complex128" if narrower.is_complex else "float64"
+        what = f"has the precision of {narrower} there, whatever its dtype" if keeps_name else f"is {narrower} there"
         notices.warn(
-            f"{targets.detected().type} has no {wide}, so this tensor is {narrower} there. "
+            f"{target.type} has no {wide}, so this tensor {what}. "
             f"Ask for {narrower}, or keep the tensor on the CPU if it needs the precision."
         )
-    return narrower
+    return dtype if keeps_name else narrower
 
 
 def narrowing(target: str, build: Callable[[Function], Function]) -> Patch:
@@ -64,8 +61,8 @@ def narrowing(target: str, build: Callable[[Function], Function]) -> Patch:
         target,
         Decorate(build),
         EMULATED,
-        "float64 becomes float32 on a card that lacks it",
+        "warns that float64 becomes float32 on a card that lacks it",
         "dtype=torch.float32",
-        only_on=lambda vendor: vendor.float64 is not True,
+        only_on=lambda vendor: vendor.float64 is not True or vendor.holds_float64_as_float32,
         variant="float64",
     )
