@@ -7,8 +7,13 @@ from typing import Any
 
 import torch
 
+from .. import targets
+from ..engine import switch
+from ..engine.changes import Decorate
+from ..engine.patch import EMULATED, Function, Patch
 from ..targets.memory import as_stats, host_memory
 from ..targets.target import Target
+from ..targets.translation import parse
 from ..targets.vendor import Vendor, names
 
 
@@ -46,6 +51,35 @@ class Metal(Target):
         self._sampled_peaks = (0, 0)
 
 
+def _blocking(original: Function) -> Function:
+    """Told not to block, MPS reads and writes the host's memory later, when it may have been freed or filled again.
+
+    CUDA is done with memory that is not pinned by the time that the call returns, and here none is pinned.
+    """
+
+    def copy(*args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("non_blocking"):
+            if _means_cuda(original, args, kwargs):
+                kwargs["non_blocking"] = False
+        elif len(args) > 2:
+            flag = next((index for index in range(2, len(args)) if type(args[index]) is bool), None)
+            if flag and "non_blocking" not in kwargs and _means_cuda(original, args, kwargs):
+                args = (*args[:flag], False, *args[flag + 1 :])
+        return original(*args, **kwargs)
+
+    return copy
+
+
+def _means_cuda(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether the program has used CUDA, or is about to. One that names MPS itself knows its rules."""
+    if not switch.active():
+        return False
+    device = args[1] if len(args) > 1 else kwargs.get("device")
+    return targets.detected().in_use or function.__name__ == "cuda" or parse(device)[0]
+
+
+_COPIES = ("Tensor.to", "Tensor.cuda", "Tensor.copy_", "Tensor.type", "_foreach_copy_")
+
 VENDOR = Vendor(
     "mps",
     "Apple silicon",
@@ -53,6 +87,10 @@ VENDOR = Vendor(
     pins_memory=False,
     profiler_activity="CPU",
     adapter=Metal,
+    quirks=tuple(
+        Patch(f"torch:{name}", Decorate(_blocking), EMULATED, "non_blocking=True is as safe as on CUDA, by blocking")
+        for name in _COPIES
+    ),
     offers=names(
         "device_count empty_cache get_rng_state set_rng_state manual_seed seed set_per_process_memory_fraction "
         "synchronize"

@@ -105,6 +105,61 @@ def test_an_mps_event_waits_for_the_card_before_it_reads_the_clock(mps):
     mps.synchronize.assert_called_once_with()
 
 
+@pytest.mark.parametrize(
+    "copy",
+    [
+        lambda: HOST.cuda(non_blocking=True),
+        lambda: HOST.cuda(0, True),
+        lambda: HOST.to("cuda", non_blocking=True),
+        lambda: HOST.to(0, torch.half, True),
+        lambda: torch.nn.Linear(1, 1).to("cuda", non_blocking=True),
+        lambda: (torch.cuda.init(), HOST.copy_(HOST, True)),
+        lambda: (torch.cuda.init(), HOST.to("cpu", non_blocking=True)),
+    ],
+)
+def test_a_copy_to_or_from_mps_blocks(mps, copy):
+    accel_shim.apply()
+    assert not asks_not_to_block(copy)
+
+
+def test_code_for_mps_need_not_block(mps):
+    accel_shim.apply()
+    assert asks_not_to_block(lambda: HOST.to("mps", non_blocking=True))
+
+
+def asks_not_to_block(copy):
+    flags = []
+
+    class Spy(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            if getattr(func, "__name__", "") not in ("to", "copy_"):
+                return func(*args, **kwargs or {})
+            flags.append(any(value is True for value in (*args, *(kwargs or {}).values())))
+            return args[0]
+
+    with Spy():
+        copy()
+    assert flags
+    return any(flags)
+
+
+def test_a_lone_gaudi_process_takes_a_visible_card(hpu, sent_to, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    accel_shim.apply()
+    assert torch.cuda.device_count() == 2
+    hpu.set_device.assert_not_called()
+    assert sent_to(lambda: HOST.cuda(0)) == "hpu:0"
+    hpu.set_device.assert_called_once_with(0)  # the plugin looks that up in its variable
+    assert os.environ["HABANA_VISIBLE_MODULES"] == "3,5"
+
+
+def test_gaudi_says_that_float64_is_not_kept(hpu, sent_to):
+    accel_shim.apply()
+    with pytest.warns(ShimWarning, match="has the precision of torch.float32") as said:
+        sent_to(lambda: torch.ones(1, dtype=torch.float64, device="cuda"))
+    assert said[0].filename == __file__
+
+
 def test_a_gaudi_rank_owns_one_card(hpu, sent_to):
     accel_shim.apply()
     torch.cuda.set_device(3)
