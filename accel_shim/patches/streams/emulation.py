@@ -11,13 +11,25 @@ from ...state import state
 from ...targets.translation import card_of
 
 
+def priority_range() -> tuple[int, int]:
+    """The least priority and the greatest, where the vendor does not say: ordinary and high."""
+    return 0, -1
+
+
 class Stream:
+    priority_range = staticmethod(priority_range)
+
     def __init__(self, device: Any = None, priority: int = 0) -> None:
         self._card = card_of(device)
         self._identity: object = object()
         self._outer: list[tuple[Stream, Stream]] = []
         self.device = targets.current().device(self._card)
         self.device_index, self.priority = self._card, priority
+
+    @property
+    def cuda_stream(self) -> int:
+        """Tells streams apart, and points to nothing. The default stream's is zero, as on CUDA."""
+        return 0 if isinstance(self._identity, int) else id(self._identity)
 
     def wait_event(self, event: Event) -> None:
         event.wait(self)
@@ -68,6 +80,10 @@ class Event:
     @property
     def device(self) -> Any:
         return self._stream and self._stream.device
+
+    @property
+    def cuda_event(self) -> int:
+        return id(self) if self._stream else 0
 
     def record(self, stream: Stream | None = None) -> None:
         self._stream = stream or current_stream(card_of(None))

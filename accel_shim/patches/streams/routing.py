@@ -13,13 +13,16 @@ from ...engine.changes import StandIn, Wrap, WrapClass
 from ...engine.patch import EMULATED, IGNORED, UNSUPPORTED, Function, Patch
 from ...targets.translation import card_of, parse, place
 from ..declare import cuda, listed, routed_else
-from . import emulation
+from . import attributes, emulation
 
 
 def _source() -> Any:
     """Where streams and events come from. MPS has an Event, but one that cannot be told a stream."""
     target = targets.detected()
-    return target.module if target.has("Stream") else emulation
+    if not target.has("Stream"):
+        return emulation
+    attributes.add_to(target)
+    return target.module
 
 
 def _new_stream(device: Any = None, priority: int = 0, **identity: Any) -> Any:
@@ -28,7 +31,7 @@ def _new_stream(device: Any = None, priority: int = 0, **identity: Any) -> Any:
         return emulation.Stream(card, priority)
     if identity:  # rebuilds a stream that exists
         return _source().Stream(priority=priority, **identity)
-    return targets.current().call("Stream", device=place(card), priority=priority)
+    return attributes.note_priority(targets.current().call("Stream", device=place(card), priority=priority), priority)
 
 
 def _new_event(
@@ -42,7 +45,9 @@ def _new_event(
 
 def _current_stream(device: Any = None) -> Any:
     card = card_of(device)
-    return _source().current_stream(card if _source() is emulation else place(card))
+    if _source() is emulation:
+        return emulation.current_stream(card)
+    return targets.current().call("current_stream", place(card))
 
 
 def _default_stream(device: Any = None) -> Any:
@@ -50,7 +55,7 @@ def _default_stream(device: Any = None) -> Any:
     if _source() is emulation:
         return emulation.default_stream(card)
     if targets.current().has("default_stream"):
-        return _source().default_stream(place(card))
+        return targets.current().call("default_stream", place(card))
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(1) as new_thread:  # whose current stream is the default one
@@ -117,7 +122,7 @@ def _execute_on_streams(streams: Any, fn: Function, *inputs: Any) -> list[Any]:
 
 
 _STREAMS = routed_else("Stream", EMULATED)
-_CURRENT = "torch.accelerator.current_stream()"
+_CURRENT = "torch.accelerator.current_stream() if torch.accelerator.is_available() else torch.Stream('cpu')"
 _ON = "runs a block on a stream"
 PATCHES = [
     Patch(
@@ -125,20 +130,26 @@ PATCHES = [
         StandIn(lambda: _source().Stream, _new_stream),
         _STREAMS,
         "the vendor's stream, else one queue that runs in order",
-        "torch.Stream()",
+        "torch.Stream(accel_shim.device())",
     ),
     Patch(
         "torch.cuda:Event",
         StandIn(lambda: _source().Event, _new_event),
         _STREAMS,
         "the vendor's event, else the host's clock",
-        "torch.Event()",
+        "Use torch.Event() on an accelerator, and time.perf_counter() on a CPU.",
     ),
     Patch("torch.cuda:StreamContext", StandIn(lambda: StreamContext), _STREAMS, _ON, "with stream:"),
     cuda("stream", StreamContext, _STREAMS, _ON, "with stream:"),
     cuda("current_stream", _current_stream, _STREAMS, "a card's current stream", _CURRENT),
     cuda("default_stream", _default_stream, _STREAMS, "a card's default stream", _CURRENT),
-    cuda("set_stream", _set_stream, _STREAMS, "chooses the current stream", "torch.accelerator.set_stream(stream)"),
+    cuda(
+        "set_stream",
+        _set_stream,
+        _STREAMS,
+        "chooses the current stream",
+        "if torch.accelerator.is_available(): torch.accelerator.set_stream(stream)",
+    ),
     listed("ExternalStream", routed_else("ExternalStream", UNSUPPORTED), "adopts one of the vendor's raw streams"),
     cuda(
         "ExternalStream.__new__",
@@ -159,13 +170,20 @@ PATCHES = [
         "with one queue, memory is never reused too early",
         only_on=lambda vendor: not vendor.has("Stream"),
     ),
-    Patch("torch:Stream", WrapClass(_generic(emulation.Stream)), _STREAMS, "accepts a CUDA device", "torch.Stream()"),
+    Patch(
+        "torch:Stream",
+        WrapClass(_generic(emulation.Stream)),
+        _STREAMS,
+        "accepts a CUDA device",
+        "torch.Stream(accel_shim.device())",
+    ),
     Patch(
         "torch:Event",
         WrapClass(_generic(lambda card, **options: emulation.Event(**options))),
         _STREAMS,
         "accepts a CUDA device",
-        "torch.Event()",
+        "Use torch.Event() on an accelerator, and time.perf_counter() on a CPU.",
     ),
     cuda("execute_on_streams", _execute_on_streams, _STREAMS, "runs a call on each stream"),
+    *attributes.PATCHES,
 ]
