@@ -1,5 +1,6 @@
 import os
 import sys
+from importlib import import_module
 from types import ModuleType
 
 import pytest
@@ -87,6 +88,19 @@ def test_another_shim_is_named_and_left_alone(clean_process, monkeypatch):
         accel_shim.apply()
     assert torch.empty is empty
     assert "torchada" in next(patch.reason for patch in accel_shim.status().patches if patch.name == "torch.empty")
+
+
+def test_a_vendors_shim_that_comes_later_is_left_out(clean_process, monkeypatch, tmp_path):
+    (tmp_path / "gpu_migration.py").write_text("has_run = True")
+    for name in ("torch_mlu", "torch_mlu.utils"):
+        monkeypatch.setitem(sys.modules, name, package := ModuleType(name))
+        package.__path__ = [str(tmp_path)]
+    accel_shim.apply("cpu")
+    with pytest.warns(ShimWarning, match="gpu_migration is left out"):
+        assert not hasattr(import_module("torch_mlu.utils.gpu_migration"), "has_run")
+    accel_shim.revert()
+    assert import_module("torch_mlu.utils.gpu_migration").has_run
+    del sys.modules["torch_mlu.utils.gpu_migration"]
 
 
 def test_an_old_torch_is_refused(clean_process, monkeypatch):
