@@ -7,7 +7,7 @@ READY := $(VENV)/.ready
 # For pytest, as in `make test K=autocast ARGS=-x`.
 OPTIONS = $(if $(K),-k "$(K)") $(ARGS)
 
-.PHONY: example test test-full test-repro test-hooks test-libraries test-versions test-nodes evidence bench lint docs
+.PHONY: example test test-full test-ascend test-repro test-hooks test-libraries test-versions test-nodes evidence bench lint docs
 
 example: $(READY)
 	$(BIN)/accel-shim run docs/example.py
@@ -20,6 +20,9 @@ test-full: $(READY)
 
 test-repro test-hooks test-libraries: test-%: $(READY)
 	$(BIN)/python tests/releases/run.py $*
+
+test-ascend: $(READY)
+	$(BIN)/python tests/ascend/run.py $(if $(QUICK),--quick) -- $(OPTIONS)
 
 test-versions:
 	$(PYTHON) tests/releases/torches.py

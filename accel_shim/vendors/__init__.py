@@ -1,4 +1,4 @@
-"""One file a vendor: its row, an adapter if its device module departs from torch.cuda's contract, and its quirks."""
+"""One file or package a vendor: its row, an adapter if it departs from torch.cuda's contract, and its quirks."""
 
 from __future__ import annotations
 
@@ -44,8 +44,14 @@ def target() -> Target:
 
 @cache
 def quirks() -> list[Patch]:
-    return [_only_on(vendor.type, patch) for vendor in ACCELERATORS for patch in vendor.quirks]
+    return [_only_on(vendor, patch) for vendor in ACCELERATORS for patch in vendor.quirks]
 
 
-def _only_on(device_type: str, patch: Patch) -> Patch:
-    return replace(patch, only_on=lambda vendor: vendor.type == device_type and patch.needed_on(vendor))
+def _only_on(owner: Vendor, patch: Patch) -> Patch:
+    """It waits for the plugin, which replaces parts of torch, and may be the very module that is importing torch."""
+    return replace(
+        patch,
+        only_on=lambda vendor: vendor.type == owner.type and patch.needed_on(vendor),
+        variant=patch.variant or owner.type,
+        needs=(*patch.needs, f"{owner.plugin}:__name__") if owner.plugin else patch.needs,
+    )

@@ -20,7 +20,8 @@ ON_DEVICE = (torch.float32, torch.float64, torch.complex128)
 def tagging(tag, content):
     leaves = torch.utils._pytree.tree_leaves(content.state_dict() if isinstance(content, nn.Module) else content)
     chosen = {t.untyped_storage().data_ptr() for t in leaves if torch.is_tensor(t) and t.dtype in ON_DEVICE}
-    return mock.patch("torch.serialization.location_tag", lambda s: tag if s.data_ptr() in chosen else "cpu")
+    first = (0, lambda storage: tag if storage.data_ptr() in chosen else "cpu", lambda storage, location: None)
+    return mock.patch("torch.serialization._package_registry", [first])  # a vendor's own torch.save asks these too
 
 
 def saved_on(tag, content=None, zipped=True):
@@ -133,10 +134,11 @@ def test_plain_pickle():
 
 
 @FORMATS
-def test_a_whole_module_keeps_its_ties(zipped):
+@pytest.mark.parametrize(("tag", "where"), [("cuda:0", None), ("cuda:0", "cuda"), ("cpu", torch.device("cuda:0"))])
+def test_a_whole_module_keeps_its_ties(zipped, tag, where):
     model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
     model[1].weight = model[0].weight
-    loaded = torch.load(saved_on("cuda:0", model, zipped), weights_only=False)
+    loaded = torch.load(saved_on(tag, model, zipped), where, weights_only=False)
     assert loaded[0].weight is loaded[1].weight
     torch.testing.assert_close(loaded(torch.ones(2, device="cuda")).cpu(), model(torch.ones(2)))
 

@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
-from ..targets.vendor import RARE, SENSORS, Vendor, names
+import torch
+
+from ...targets.vendor import RARE, SENSORS, Vendor, names
+from . import cards, optimizers, replaced, tensors
+
+
+def _hccl_refuses(operator: str, dtype: torch.dtype) -> bool:
+    return dtype is torch.float64 or (dtype in (torch.uint8, torch.bool) and "reduce_scatter" in operator)
+
 
 VENDOR = Vendor(
     "npu",
     "Huawei Ascend",
     plugin="torch_npu",
     backend="hccl",
+    refuses_reduction=_hccl_refuses,
     visible_variables=("ASCEND_RT_VISIBLE_DEVICES",),
     cards_must_ascend=True,
     allocator_variable="PYTORCH_NPU_ALLOC_CONF",
     counting_is_fork_safe=True,
-    float64=True,  # accepted, though the plugin holds it as float32, as do mlu and hpu
+    float64=True,
     graph_class="NPUGraph",
     marker_module="mstx",
+    adapter=cards.Ascend,
+    quirks=(*cards.PATCHES, *tensors.PATCHES, *optimizers.PATCHES, *replaced.PATCHES),
     lacks=SENSORS | RARE | names("device_memory_used memory_usage get_stream_from_external is_tf32_supported"),
 )
