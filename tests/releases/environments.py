@@ -15,7 +15,7 @@ HOOKS = tuple(f"huggingface/test_{name}.py" for name in ("budgets", "device_maps
 # Since torch 2.6, transformers 4.46 cannot read its own checkpoints without this, with or without the shim.
 OLD_LOAD = (("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1"),)
 ENVIRONMENTS = {
-    # ms-swift asks for forty packages. These are the ones that its model code imports.
+    # ms-swift asks for forty packages. These are the ones that `swift sft` imports.
     "swift": Environment(
         (
             "transformers==5.5.4",
@@ -23,12 +23,18 @@ ENVIRONMENTS = {
             "modelscope==1.34.0",
             "peft==0.18.1",
             "datasets==4.8.4",
-            "pillow",
-            "json-repair",
+            "trl==0.24.0",
+            *("addict", "binpacking", "dacite", "einops", "fastapi", "json-repair", "matplotlib", "pillow"),
         ),
         ("releases/test_swift*.py", "releases/test_modelscope*.py"),
         bare_packages=("ms-swift==4.5.3",),
         targets=("cpu",),  # these tests start their own simulated processes
+    ),
+    "whisper": Environment(
+        ("more-itertools", "numba", "tiktoken", "tqdm"),
+        ("releases/test_whisper.py",),
+        bare_packages=("openai-whisper==20250625",),  # it asks for Triton
+        targets=("cpu", "npu", "mps"),
     ),
     "cpu-key": Environment(
         ("transformers==5.0.0rc1", "accelerate==1.12.0"), ("releases/test_cpu_key.py",), targets=("cpu",)
@@ -48,5 +54,6 @@ ENVIRONMENTS = {
 }
 GROUPS = {
     "repro": ["swift", "cpu-key"],
+    "libraries": ["libraries", "whisper"],
     "hooks": [name for name in ENVIRONMENTS if name.startswith("transformers-")],
 }

@@ -86,7 +86,7 @@ def passes(name, borrowed, options):
 
 def main(arguments):
     split = arguments.index("--") if "--" in arguments else len(arguments)
-    known = ", ".join([*ENVIRONMENTS, *GROUPS])
+    known = ", ".join(ENVIRONMENTS | GROUPS)
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help=known)
     asked = parser.parse_args(arguments[:split]).names or ENVIRONMENTS
