@@ -22,11 +22,12 @@ class Lasting:
 class State(dict):
     """Each part is made at its first use, with no arguments. revert() calls its `close` method, if it has one."""
 
-    __slots__ = ("lock", "on", "placements")
+    __slots__ = ("host_is_card", "lock", "on", "placements")
 
     def __init__(self) -> None:
         self.lock: Any = RLock()  # held while patches are applied or undone
         self.on = False  # whether patches act
+        self.host_is_card = False  # whether the CPU is the target, and the program has used a card
         # Each device that has been seen, and what it becomes: None if it stays. The hot paths hold this very dict.
         self.placements: dict[object, object] = {}
 
@@ -38,7 +39,7 @@ class State(dict):
         def __getitem__(self, kind: Callable[..., Part]) -> Part: ...
 
     def reset(self) -> None:
-        self.on = False
+        self.on = self.host_is_card = False
         for part in reversed(list(self.values())):
             if hasattr(part, "close"):
                 part.close()

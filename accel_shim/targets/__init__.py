@@ -44,6 +44,7 @@ def choose(table: Callable[[], detection.Table], on_change: Callable[[], None]) 
     found = choice.detect(may_start_runtime=choice.confirmed is not None)
     if found is not choice.confirmed:
         choice.confirmed = None
+        state.host_is_card = False
         state.placements.clear()
     choice.detected, choice.on_change = found, on_change
 
@@ -63,6 +64,7 @@ def is_confirmed() -> bool:
 
 def start_using(target: Target) -> None:
     target.in_use = True
+    state.host_is_card = state.on and target.type == "cpu"
     for callback in state[_Choice].on_first_use:
         callback()
 

@@ -13,11 +13,14 @@ from ...engine.changes import Assign, Wrap
 from ...engine.patch import EMULATED, ROUTED, Function, Patch
 from ...targets.translation import is_on_target, translate, translate_type
 from ..declare import listed, on_accelerator
+from ..placement import destinations, sides
 from ..placement.allocation import allocate
 
 
 def _to(original: Function, self: Any, /, *, device: Any, non_blocking: bool = False) -> Any:
     placed = translate(device)
+    if placed is not device and placed.type == self.device.type == "cpu":
+        return sides.bring_storage(self, destinations.side_for(device))
     if placed is device or placed.type == "cpu" or hasattr(getattr(torch, placed.type), "device"):
         return allocate(original, (self,), {"device": placed, "non_blocking": non_blocking})
     # torch would enter the vendor's device(...) context, which MPS lacks.

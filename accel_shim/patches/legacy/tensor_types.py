@@ -13,8 +13,10 @@ from ...engine.alias import Alias
 from ...engine.callers import Role
 from ...engine.changes import Wrap
 from ...engine.patch import EMULATED, ROUTED, Function, Installed, Patch
-from ...targets.translation import is_on_target, parse, translate
+from ...targets.translation import card_of, is_on_target, parse, translate
+from ..placement import sides
 from ..placement.allocation import allocate
+from ..placement.moves import arrive, move_to
 
 
 def _dotted(tensor_type: type) -> str:
@@ -44,8 +46,11 @@ def construct(dtype: torch.dtype, layout: torch.layout, /, *args: Any, device: A
         )
     seed = torch.empty((0,), dtype=dtype, layout=layout, device=translate("cuda" if device is None else device))
     made = allocate(seed.new, args, kwargs)
+    if not made.is_cpu:
+        return made
     # On the host torch would share a NumPy array's memory, which a card never does.
-    return made.clone() if made.is_cpu and args and hasattr(args[0], "__array_interface__") else made
+    made = made.clone() if args and hasattr(args[0], "__array_interface__") else made
+    return sides.mark(made, card_of(device))
 
 
 class _TensorType(type):
@@ -101,15 +106,16 @@ def _type(original: Function, self: torch.Tensor, /, dtype: Any = None, *args: A
     if isinstance(dtype, str) and dtype.startswith("torch.cuda."):  # a complex type has a name and no class
         on_host = original(torch.empty(0, device="cpu"), dtype.replace(".cuda", "", 1))
         return convert(self, on_host.dtype, *args, **kwargs)
-    return original(self, dtype, *args, **kwargs)
+    converted = original(self, dtype, *args, **kwargs)
+    # torch.FloatTensor is the host's. Its name may have come from `y.type()`, of a tensor on either side.
+    return arrive(self, converted, "cpu") if isinstance(dtype, type) else converted
 
 
 def convert(tensor: torch.Tensor, dtype: torch.dtype, non_blocking: bool = False, **options: Any) -> torch.Tensor:
     """What `tensor.type(a CUDA type)` gives: a tensor that is on a card stays on that card."""
-    placed = translate("cuda")
-    device = tensor.device if tensor.device.type == placed.type else placed
+    is_on_card = not tensor.is_cpu and tensor.device.type == translate("cuda").type
     options["non_blocking"] = options.pop("async", non_blocking)
-    return allocate(torch.Tensor.to, (tensor, device, dtype), options)
+    return move_to(tensor.device if is_on_card else "cuda", tensor, dtype, **options)
 
 
 def _named_for_caller(name: Any, tensor: torch.Tensor) -> Any:

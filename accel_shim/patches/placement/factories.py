@@ -15,6 +15,7 @@ from ...engine.switch import is_suspended
 from ...state import state
 from ...targets.translation import translate
 from ..dispatcher import aten_ops
+from . import destinations, sides
 from .allocation import raise_if_out_of_memory
 from .pinning import drop_pinning
 
@@ -39,6 +40,9 @@ _UNDECLARED = (
 )
 
 
+_SHARING = ("as_tensor", "asarray", "from_dlpack")  # which copy their input only if they must
+
+
 @cache
 def factory_targets() -> list[str]:
     return sorted({*_UNDECLARED, *_found_in_torch()})
@@ -58,7 +62,7 @@ def _found_in_torch() -> Iterator[str]:
 
 def _placing(original: Function) -> Function:
     """A hot path: a device that has been seen before costs one look-up, and no further Python call."""
-    placements = state.placements
+    placements, shares = state.placements, getattr(original, "__name__", "") in _SHARING
 
     def factory(*args: Any, device: Any = MISSING, **kwargs: Any) -> Any:
         if kwargs and "pin_memory" in kwargs:
@@ -76,13 +80,23 @@ def _placing(original: Function) -> Function:
         if placed is MISSING:  # outside the handler, whose exception would be chained to translate()'s
             placed = translate(device)
         try:
-            return original(*args, device=placed, **kwargs) if kwargs else original(*args, device=placed)
+            made = original(*args, device=placed, **kwargs) if kwargs else original(*args, device=placed)
         except RuntimeError as error:
             if placed is not device:
                 raise_if_out_of_memory(error)
             raise
+        if state.host_is_card and (shares or placed is not device):
+            return _on_its_side(made, device, shares and not (args and isinstance(args[0], (list, tuple))))
+        return made
 
     return factory
+
+
+def _on_its_side(made: Any, device: Any, may_be_shared: bool) -> Any:
+    side = destinations.side_for(device) if destinations.are_in_use() else None
+    if side is None:
+        return made
+    return sides.bring(made, side) if may_be_shared else sides.mark(made, side)
 
 
 PATCHES = [
