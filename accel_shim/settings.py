@@ -23,7 +23,7 @@ class Settings:
     capability: tuple[int, int] | None = None
     report: str | None = None
     summary: bool = True
-    float16_as: str = "float16"  # the dtype in which the CPU runs a float16 autocast block
+    cpu_float16: str | None = None  # the dtype in which the CPU runs a float16 autocast block
     # Packages, or absolute paths, whose files are not judged by their code.
     cuda_only: frozenset[str] = frozenset()
     device_aware: frozenset[str] = frozenset()
@@ -54,7 +54,7 @@ def read(
         capability=_capability(_variable("ACCEL_SHIM_CAPABILITY")),
         report=_report_path(_variable("ACCEL_SHIM_REPORT")),
         summary=_switch("ACCEL_SHIM_SUMMARY") is not False,
-        float16_as=_choice("ACCEL_SHIM_CPU_FLOAT16", "float16", "bfloat16", "float32"),
+        cpu_float16=_choice("ACCEL_SHIM_CPU_FLOAT16", "float16", "bfloat16", "float32"),
         cuda_only=_places("ACCEL_SHIM_CUDA_ONLY"),
         device_aware=_places("ACCEL_SHIM_DEVICE_AWARE"),
     )
@@ -111,11 +111,11 @@ def _switch(name: str) -> bool | None:
     return word in ON if word else None
 
 
-def _choice(name: str, default: str, *others: str) -> str:
-    word = _variable(name).lower() or default
-    if word not in (default, *others):
-        raise SettingError(f"{name}={os.environ[name]!r} is not one of {', '.join((default, *others))}.")
-    return word
+def _choice(name: str, *choices: str) -> str | None:
+    word = _variable(name).lower()
+    if word and word not in choices:
+        raise SettingError(f"{name}={os.environ[name]!r} is not one of {', '.join(choices)}.")
+    return word or None
 
 
 def _places(name: str) -> frozenset[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ class Tally:
 
     calls: int = 0
     translations: dict[str, str] = field(default_factory=dict)  # what was asked -> what was done
-    deviations: set[str] = field(default_factory=set)  # the warnings that it gave
+    deviations: Counter[str] = field(default_factory=Counter)  # the warnings that it gave
 
 
 @dataclass
@@ -92,5 +93,7 @@ def note_translation(asked: object, done: object) -> None:
 
 
 def note_deviation(message: str) -> None:
-    if (tally := note_call() or note_use(None)) and len(tally.deviations) < _MOST_DETAILS:
-        tally.deviations.add(message)
+    if (tally := note_call() or note_use(None)) and (
+        message in tally.deviations or len(tally.deviations) < _MOST_DETAILS
+    ):
+        tally.deviations[message] += 1

@@ -62,6 +62,13 @@ class Replace:
         return self.function(*args, **kwargs)
 
 
+class Provide(Replace):
+    """Replace a module's function, or add it in a build that has none."""
+
+    def install(self, patch: Patch) -> Installed:
+        return writer.add(patch, self.function) or super().install(patch)
+
+
 @dataclass(eq=False, repr=False)
 class Decorate:
     """Call `build(original)` in a callable's place, with no guard in between: it must ask `switch` itself."""

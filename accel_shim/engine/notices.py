@@ -9,7 +9,7 @@ from types import FrameType
 from ..errors import ShimError, ShimWarning
 from ..settings import Settings, rank
 from ..state import state
-from . import call_log, callers
+from . import call_log, callers, summary
 
 
 class _Said(set[object]):
@@ -22,15 +22,25 @@ def is_strict() -> bool:
 
 def warn(message: str, *, everywhere_once: bool = False) -> None:
     """Warn at the user's line, or raise in strict mode. Keep run-time values out of `message`: it is remembered."""
+    if is_strict():
+        frame = callers.call_site()
+        call_log.note_deviation(message)
+        where = f"{frame.f_code.co_filename}:{frame.f_lineno}"
+        raise ShimError(f"{where}: {message} (This is an error because strict mode is on.)")
+    mention(message, everywhere_once=everywhere_once)
+
+
+def mention(message: str, *, everywhere_once: bool = False) -> None:
+    """As warn(), for a difference that seldom changes a result, which strict mode lets pass."""
     frame = callers.call_site()
     file, line = frame.f_code.co_filename, frame.f_lineno
     call_log.note_deviation(message)
-    if is_strict():
-        raise ShimError(f"{file}:{line}: {message} (This is an error because strict mode is on.)")
     key = message if everywhere_once else (file, line, message)
     if key not in state[_Said]:
         warn_at(frame, ShimWarning(message), remember=False)
         state[_Said].add(key)
+        if state[Settings].summary:
+            summary.add(f"{file}:{line}", message)
 
 
 def warn_at(frame: FrameType, warning: Warning, *, remember: bool = True) -> None:

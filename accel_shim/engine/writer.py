@@ -42,6 +42,12 @@ def assign(patch: Patch, build: Build) -> Installed:
     return _Assigned(_Slot(patch), build)
 
 
+def add(patch: Patch, value: object) -> Installed | None:
+    """Give the module an attribute, unless it has one of that name."""
+    namespace = vars(sys.modules[patch.module])
+    return None if patch.path in namespace else _Added(namespace, patch.path, value)
+
+
 def replace_everywhere(patch: Patch, build: Build) -> Installed:
     """Assign, and rebind the references that were taken earlier, as by `from module import name`."""
     return _Assigned(_Slot(patch), build, with_copies=True)
@@ -73,6 +79,19 @@ class _Slot:
         with suppress(AttributeError, RuntimeError):
             return any(link is wanted for link in wrapt.wrapper_chain(self.read()))
         return False
+
+
+class _Added:
+    def __init__(self, namespace: dict[str, Any], name: str, value: object) -> None:
+        self._namespace, self._name, self._value = namespace, name, value
+        namespace[name] = value
+
+    def in_place(self) -> bool:
+        return self._namespace.get(self._name) is self._value
+
+    def undo(self) -> None:
+        if self.in_place():
+            del self._namespace[self._name]
 
 
 class _Swapped:

@@ -15,6 +15,7 @@ LIBRARIES = {
     "accelerate": "accelerate",
     "transformers": "transformers",
     "diffusers": "diffusers",
+    "deepspeed": "deepspeed",
     "safetensors": "checkpoints",
 }
 

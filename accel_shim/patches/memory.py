@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any
 
 from .. import targets
 from ..engine import notices
 from ..engine.patch import EMULATED, IGNORED, ROUTED, Patch
+from ..targets.memory import cuda_keys
 from ..targets.translation import card_of
 from .declare import cuda, listed, routed_else
 
@@ -17,14 +18,41 @@ def _mem_get_info(device: Any = None) -> tuple[int, int]:
     return targets.current().memory_info(card_of(device))
 
 
-def _stats(device: Any = None) -> dict[str, Any]:
+class _Stats(OrderedDict[str, Any]):
+    """Has all of CUDA's keys. Reading one for which the target keeps no figure says so."""
+
+    unmeasured: Set[str] = frozenset()
+
+    def __getitem__(self, key: str) -> Any:
+        if key in self.unmeasured:
+            notices.mention(f"{targets.detected().type} keeps only some of CUDA's memory figures. The others read 0.")
+        return super().__getitem__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401 (this is get)
+
+    def __reduce__(self) -> Any:
+        return OrderedDict, (list(dict.items(self)),)
+
+
+def _measured(device: Any = None) -> dict[str, Any]:
     target = targets.current()
-    return OrderedDict(sorted(target.memory_stats(card_of(device)).items()) if target.is_visible() else ())
+    is_idle = target.has("is_initialized") and not target.has_started()  # and asking would start it
+    return target.memory_stats(card_of(device)) if target.is_visible() and not is_idle else {}
+
+
+def _stats(device: Any = None) -> dict[str, Any]:
+    measured = _measured(device)
+    if not measured:
+        return OrderedDict()
+    stats = _Stats(sorted((dict.fromkeys(cuda_keys(), 0) | measured).items()))
+    stats.unmeasured = stats.keys() - measured.keys()
+    return stats
 
 
 def _nested_stats(device: Any = None) -> dict[str, Any]:
     nested: dict[str, Any] = {}
-    for key, value in _stats(device).items():
+    for key, value in dict.items(_stats(device)):
         *parents, leaf = key.split(".")
         level = nested
         for parent in parents:
@@ -38,7 +66,7 @@ def _figure(key: str) -> Callable[..., int]:
         target = targets.current()
         if key.endswith("peak") and not target.peak_is_exact():
             notices.warn(f"{target.type} keeps no memory peak, so this is the most that any query has seen.")
-        return int(_stats(device).get(key, 0))
+        return int(_measured(device).get(key, 0))
 
     return read
 
@@ -57,7 +85,7 @@ def _summary(device: Any = None, abbreviated: bool = False) -> str:
     card, target = card_of(device), targets.current()
     if target.has("memory_summary"):
         return str(target.call("memory_summary", card, abbreviated=abbreviated))
-    stats = _stats(card)
+    stats = _measured(card)
     lines = [f"Memory summary of {target.device(card)}, in bytes", f"{'':<10}{'current':>18}{'peak':>18}"]
     for kind in ("allocated", "reserved"):
         now, peak = (stats.get(f"{kind}_bytes.all.{when}", 0) for when in ("current", "peak"))
@@ -91,13 +119,18 @@ def _get_fraction(device: Any = None) -> float:
     return target.memory_fractions.get(card, 1.0)
 
 
+def _neutral(name: str, otherwise: str = "0") -> str:
+    """torch.accelerator has these only since 2.9, and not for every vendor."""
+    return f'getattr(torch.get_device_module(accel_shim.device()), "{name}", lambda: {otherwise})()'
+
+
 def _figure_patch(name: str, key: str, neutral_name: str = "") -> Patch:
     reason = "the vendor's figure; on the CPU, the resident size of the process"
-    return cuda(name, _figure(key), _MEASURED, reason, f"torch.accelerator.{neutral_name or name}()")
+    return cuda(name, _figure(key), _MEASURED, reason, _neutral(neutral_name or name))
 
 
 _MEASURED = routed_else("memory_stats", EMULATED)
-_RESET = "torch.accelerator.reset_peak_memory_stats()"
+_RESET = _neutral("reset_peak_memory_stats", "None")
 _LIMITS = "set_per_process_memory_fraction"
 PATCHES = [
     cuda(
@@ -105,9 +138,9 @@ PATCHES = [
         _mem_get_info,
         routed_else("mem_get_info", EMULATED),
         "free and total bytes of the target",
-        "torch.accelerator.get_memory_info()",
+        "Use torch.accelerator.get_memory_info() on an accelerator, and psutil on a CPU.",
     ),
-    cuda("memory_stats", _stats, _MEASURED, "the figures that the target keeps", "torch.accelerator.memory_stats()"),
+    cuda("memory_stats", _stats, _MEASURED, "the figures that the target keeps", _neutral("memory_stats", "{}")),
     cuda("memory_stats_as_nested_dict", _nested_stats, _MEASURED, "the figures that the target keeps"),
     cuda("memory_summary", _summary, routed_else("memory_summary", EMULATED), "the target's figures, as text"),
     _figure_patch("memory_allocated", "allocated_bytes.all.current"),
@@ -131,7 +164,7 @@ PATCHES = [
         _empty_cache,
         routed_else("empty_cache", IGNORED),
         "releases the target's cache, where it has one",
-        "torch.accelerator.empty_cache()",
+        _neutral("empty_cache", "None"),
     ),
     cuda(_LIMITS, _set_fraction, routed_else(_LIMITS, EMULATED), "sets the limit, or warns that there is none"),
     cuda("get_per_process_memory_fraction", _get_fraction, routed_else(_LIMITS, EMULATED), "the limit in force"),

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import dis
 import hashlib
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
+from itertools import pairwise
+from types import FrameType
 from typing import Any
 
 import torch
@@ -16,16 +19,45 @@ from ..engine.callers import Role
 from ..engine.changes import Assign, Wrap
 from ..engine.patch import EMULATED, ROUTED, UNSUPPORTED, Function, Patch
 from ..targets.translation import card_of, index_of, parse, translate_type
+from . import deferred
 from .declare import cuda, routed_else
+
+
+@contextmanager
+def _saying_if_the_host_changes(hosts_function: str) -> Iterator[None]:
+    """Nothing differs if the state stays as it was, or if the program goes on to set the host's too."""
+    deferred.run()
+    if targets.detected().type != "cpu":
+        yield
+        return
+    before = torch.get_rng_state()
+    yield
+    if not torch.equal(before, torch.get_rng_state()) and not _calls_later(callers.call_site(), hosts_function):
+        notices.mention(
+            "On the CPU the host and the card share one generator, so this sets the host's random numbers too, "
+            "such as a loader's shuffling. On CUDA it leaves them alone.",
+            everywhere_once=True,
+        )
+
+
+def _calls_later(frame: FrameType, function: str) -> bool:
+    names = [step.argval for step in dis.get_instructions(frame.f_code) if step.offset > frame.f_lasti]
+    return any(name == function and owner in ("torch", "th", "random") for owner, name in pairwise(names))
 
 
 def _seeding(every_card: bool) -> Function:
     def manual_seed(seed: int) -> None:
         target = targets.detected()  # seeding is lazy on CUDA, and programs do it before they fork or choose cards
         if target.is_visible():
-            target.manual_seed(int(seed), every_card)
+            with _saying_if_the_host_changes("manual_seed"):
+                target.manual_seed(int(seed), every_card)
 
     return manual_seed
+
+
+def _generator(device: Any) -> torch.Generator:
+    deferred.run()
+    return targets.current().generator(card_of(device))
 
 
 def _reseeding(every_card: bool) -> Function:
@@ -33,10 +65,11 @@ def _reseeding(every_card: bool) -> Function:
 
 
 def _initial_seed() -> int:
-    return targets.current().generator(card_of(None)).initial_seed()
+    return _generator(None).initial_seed()
 
 
 def _get_state(device: Any = "cuda") -> torch.Tensor:
+    deferred.run()
     return targets.current().rng_state(card_of(device))
 
 
@@ -50,7 +83,8 @@ def _set_state(new_state: torch.Tensor, device: Any = "cuda") -> None:
         return
     is_state = isinstance(new_state, torch.Tensor) and new_state.dtype is torch.uint8
     if not is_state or new_state.numel() == target.rng_state(card_of(None)).numel():
-        target.set_rng_state(new_state, card_of(device))
+        with _saying_if_the_host_changes("set_rng_state"):
+            target.set_rng_state(new_state, card_of(device))
         return
     # A checkpoint from another kind of device, perhaps from a machine with more cards.
     notices.warn(
@@ -74,6 +108,7 @@ class _DefaultGenerators(Sequence[torch.Generator]):
     def _generators(self) -> tuple[torch.Generator, ...]:
         if not switch.active() or callers.role() is not Role.APPLICATION:
             return ()
+        deferred.run()
         target = targets.current()
         generators = target.default_generators() if target.is_visible() else ()
         if target.is_visible() and not generators:
@@ -108,23 +143,29 @@ def _fork_rng(
 
 _SEEDS = routed_else("manual_seed", EMULATED)
 _STATES = routed_else("get_rng_state", EMULATED)
-_MODULE = "torch.get_device_module()"
 PATCHES = [
     cuda("manual_seed", _seeding(every_card=False), _SEEDS, "seeds the current card", "torch.manual_seed(seed)"),
     cuda("manual_seed_all", _seeding(every_card=True), _SEEDS, "seeds every card", "torch.manual_seed(seed)"),
     cuda("seed", _reseeding(every_card=False), _SEEDS, "seeds the current card at random", "torch.seed()"),
     cuda("seed_all", _reseeding(every_card=True), _SEEDS, "seeds every card at random", "torch.seed()"),
     cuda("initial_seed", _initial_seed, _SEEDS, "the current card's seed", "torch.initial_seed()"),
-    cuda("get_rng_state", _get_state, _STATES, "a card's generator state", f"{_MODULE}.get_rng_state()"),
+    cuda(
+        "get_rng_state",
+        _get_state,
+        _STATES,
+        "a card's generator state",
+        'getattr(torch.get_device_module(accel_shim.device()), "get_rng_state", torch.get_rng_state)()',
+    ),
     cuda("get_rng_state_all", _get_states, _STATES, "every card's generator state"),
     cuda(
         "set_rng_state",
         _set_state,
         _STATES,
         "restores a state; one from another kind of device warns",
-        f"{_MODULE}.set_rng_state(state)",
+        'getattr(torch.get_device_module(accel_shim.device()), "set_rng_state", torch.set_rng_state)(state)',
     ),
     cuda("set_rng_state_all", _set_states, _STATES, "restores every card's state"),
+    cuda("_get_generator", _generator, _STATES, "a card's generator"),
     Patch(
         "torch.cuda:default_generators",
         Assign(lambda original: _DefaultGenerators()),
@@ -136,6 +177,6 @@ PATCHES = [
         Wrap(_fork_rng),
         ROUTED,
         "forks the target's generators",
-        "device_type=accel_shim.device().type",
+        "with torch.random.fork_rng(range(torch.accelerator.device_count()), device_type=accel_shim.device().type):",
     ),
 ]

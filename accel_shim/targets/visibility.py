@@ -1,4 +1,4 @@
-"""Carry CUDA's environment variables over to the vendor's. One that the user set for the vendor always wins."""
+"""Carry CUDA's environment variables over to the vendor's."""
 
 from __future__ import annotations
 
@@ -26,24 +26,41 @@ def cuda_cards() -> list[str] | None:
 
 
 def hides_all(vendor: Vendor) -> bool:
-    return cuda_cards() == [] and not any(map(_is_the_users, vendor.visible_variables))
+    return cuda_cards() == []
 
 
 def export_for(vendor: Vendor) -> None:
-    if vendor.visible_variables and not any(map(_is_the_users, vendor.visible_variables)):
-        cards = cuda_cards()
-        if cards and not all(map(str.isdigit, cards)):
-            raise SettingError(
-                f"{VISIBLE}={os.environ[VISIBLE]} names NVIDIA cards by UUID, which means nothing on {vendor.type}. "
-                f"Use numbers, or set {vendor.visible_variables[0]}."
-            )
-        _carry(vendor.visible_variables[0], None if cards is None else ",".join(cards) or "-1")
+    if vendor.visible_variables:
+        _select_cards(vendor)
     if vendor.allocator_variable and not _is_the_users(vendor.allocator_variable):
         setting = os.environ.get(ALLOCATOR, "")
         options = {option.partition(":")[0].strip() for option in setting.split(",")}
         # Having the vendor's variable and the neutral one both set is an error.
         safe = NEUTRAL_ALLOCATOR not in os.environ and any(options <= known for known in _SAFE_ALLOCATOR_OPTIONS)
         _carry(vendor.allocator_variable, setting if safe else None)
+
+
+def _select_cards(vendor: Vendor) -> None:
+    """A container or a scheduler lists its cards in the vendor's variable, and CUDA's then chooses among those."""
+    cards = cuda_cards()
+    variable = next(filter(_given, vendor.visible_variables), vendor.visible_variables[0])
+    given = _given(variable)
+    if cards and not all(map(str.isdigit, cards)):
+        if given:  # meant for NVIDIA's cards, in the same machine
+            return
+        raise SettingError(
+            f"{VISIBLE}={os.environ[VISIBLE]} names NVIDIA cards by UUID, which means nothing on {vendor.type}. "
+            f"Use numbers, or set {variable}."
+        )
+    offered = [entry.strip() for entry in (given or "").split(",")]
+    if cards is None or (given and cards == offered):  # a launcher may put one list in both
+        return _carry(variable, given, given)
+    if given and not all(int(card) < len(offered) for card in cards):
+        raise SettingError(
+            f"{VISIBLE}={os.environ[VISIBLE]} counts from 0 among the {len(offered)} of {variable}={given}, "
+            f"so the two cannot both hold. Use numbers below {len(offered)}, or unset one of them."
+        )
+    _carry(variable, ",".join(offered[int(card)] if given else card for card in cards) or "-1", given)
 
 
 def check_order(vendor: Vendor) -> None:
@@ -77,7 +94,15 @@ def _is_the_users(variable: str) -> bool:
     return variable in os.environ and os.environ[variable] != os.environ.get(_marker(variable))
 
 
-def _carry(variable: str, value: str | None) -> None:
-    if os.environ.get(variable) != value:
+def _given(variable: str) -> str | None:
+    """The user's value, which we may have narrowed since."""
+    if _is_the_users(variable):
+        return os.environ[variable] or "-1"
+    return os.environ.get(f"ACCEL_SHIM_GIVEN_{variable}") if variable in os.environ else None
+
+
+def _carry(variable: str, value: str | None, given: str | None = None) -> None:
+    if os.environ.get(variable) != value and not (value == given and _is_the_users(variable)):
         environ.export(variable, value)
         environ.export(_marker(variable), value)
+        environ.export(f"ACCEL_SHIM_GIVEN_{variable}", given)

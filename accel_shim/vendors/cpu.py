@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from ..targets import visibility
-from ..targets.memory import as_stats, host_memory
+from ..targets.memory import as_stats, cuda_keys, host_memory
 from ..targets.target import Target
 from ..targets.vendor import Vendor
 
@@ -74,7 +74,8 @@ class Host(Target):
         self._sampled_peak = max(self._sampled_peak, resident)
         high_water = _proc_field("/proc/self/status", "VmHWM") if self.peak_is_exact() else None
         peak = max(self._sampled_peak, int(high_water.split()[0]) * 1024 if high_water else 0)
-        return as_stats(resident, peak, resident, peak)
+        no_cache = {key: 0 for key in cuda_keys() if key.startswith(("inactive_split", "num_alloc_retries"))}
+        return as_stats(resident, peak, resident, peak) | no_cache
 
     def peak_is_exact(self) -> bool:
         return os.access("/proc/self/clear_refs", os.W_OK)

@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 import torch
 from support.hardware import assert_on_card
@@ -82,6 +84,17 @@ RULES = {
     "dot of both": (lambda x: torch.dot(x[0], x[0].float()), torch.float32),
     "index_put": (lambda x: x.index_put((x[0].long(),), x[0].float()), torch.float32),
     "relu": (torch.relu, torch.float16),
+    "cat": (lambda x: torch.cat([x, x]), torch.float16),
+    "cat of the other half type": (lambda x: torch.cat([x.bfloat16()] * 2), torch.bfloat16),
+    "stack of both half types": (lambda x: torch.stack([x, x.bfloat16()]), torch.float32),
+    "index_copy": (lambda x: x.bfloat16().index_copy(0, x[0, :1].long(), x[:1].bfloat16()), torch.bfloat16),
+    "reflection padding": (lambda x: F.pad(x[None], (1, 1), "reflect"), torch.float16),
+    "max_pool3d": (lambda x: F.max_pool3d(x[None, None], 1), torch.float16),
+    "trace": (torch.trace, torch.float16),
+    "grid_sample": (
+        lambda x: F.grid_sample(x[None, None], x[None, None] * 0, align_corners=False),
+        torch.float16,
+    ),
 }
 
 
@@ -94,6 +107,56 @@ def test_cudas_rule_for_each_op(name):
     torch.testing.assert_close(result.float(), op(square()).float(), atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_recurrent_layer(kind, packed):
+    layer, x = kind(4, 4).cuda(), torch.ones(3, 2, 4, device="cuda")
+    given = nn.utils.rnn.pack_padded_sequence(x, [3, 2]) if packed else x
+    with torch.autocast("cuda"):
+        output = layer(given)[0].data if packed else layer(given)[0]
+    wanted = layer(given)[0].data
+    assert output.dtype == torch.float16
+    torch.testing.assert_close(output.float(), wanted, atol=5e-3, rtol=0)
+
+
+def test_one_decorator_in_two_threads():
+    inside, outside, dtypes = threading.Barrier(2, timeout=60), threading.Barrier(2, timeout=60), []
+
+    @torch.autocast("cuda")
+    def forward():
+        inside.wait()
+        dtypes.append((square() @ square()).dtype)
+
+    def serve():
+        forward()
+        outside.wait()
+        dtypes.append((square() @ square()).dtype)
+
+    threads = [threading.Thread(target=serve) for _ in range(2)]
+    [thread.start() for thread in threads], [thread.join() for thread in threads]
+    assert dtypes == [torch.float16] * 2 + [torch.float32] * 2
+
+
+class Products(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        large = torch.full((2, 2), 300.0)
+        return (first @ large for first in [large @ torch.eye(2)] * 2)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_loaders_work_is_left_alone(workers):
+    with torch.autocast("cuda"):
+        for batch in torch.utils.data.DataLoader(Products(), num_workers=workers):
+            assert batch.dtype == torch.float32 and batch.unique().tolist() == [180_000]
+            assert (square() @ square()).dtype == torch.float16
+
+
+def test_what_was_moved_to_the_host_is_left_alone():
+    with torch.autocast("cuda"):
+        host = square().cpu()
+        assert (host @ host @ torch.ones(2, 2)).dtype == torch.float32
+
+
 def test_the_hosts_own_autocast_keeps_its_rules():
     with torch.autocast("cuda"):
         pass
@@ -101,6 +164,8 @@ def test_the_hosts_own_autocast_keeps_its_rules():
         assert not torch.is_autocast_enabled()
         assert torch.ones(2).bfloat16().sum().dtype == torch.bfloat16
         assert torch.einsum("ij,jk", torch.ones(2, 2), torch.ones(2, 2)).dtype == torch.bfloat16
+        assert F.pad(torch.ones(1, 2, 2).bfloat16(), (1, 1), "reflect").dtype == torch.float32
+        assert (torch.ones(2, 2) @ torch.ones(2, 2)).dtype == torch.bfloat16
 
 
 @pytest.mark.parametrize("reentrant", [True, False])

@@ -61,7 +61,7 @@ def test_a_missing_name_costs_only_its_own_patches(name, applied, clean_process,
         failed = {patch.name for patch in accel_shim.status().patches if patch.state == "failed"}
     said = capsys.readouterr().err
     assert needing <= failed and len(failed) < 20
-    assert said.count(f"has no {gone}") == 1
+    assert f"has no {gone}" in said and len(set(said.splitlines())) == len(said.splitlines())
     assert torch.ones(1, device="cuda").tolist() == [1]
     if "_dynamo" in name:  # torch itself still has the name, wherever it has moved to
         torch._dynamo.reset()

@@ -1,6 +1,6 @@
 """pipeline, generate and the choice of attention."""
 
-from unittest import mock
+import copy
 
 import pytest
 import torch
@@ -52,6 +52,10 @@ def test_beam_search_and_seeded_sampling():
     assert samples[0].tolist() == samples[1].tolist() != samples[2].tolist()
 
 
+HAS_OWN_FLASH = TYPE == "npu" and DEFAULTS_TO_A_CARD  # transformers has a kernel for Ascend, from 4.51
+
+
+@pytest.mark.skipif(HAS_OWN_FLASH, reason="the vendor's is used")
 def test_flash_attention_falls_back_to_sdpa(saved):
     with pytest.warns(accel_shim.ShimWarning, match=f"no flash_attention_2 kernel for {TYPE}"):
         model = AutoModelForCausalLM.from_pretrained(saved, attn_implementation="flash_attention_2", device_map="cuda")
@@ -60,11 +64,32 @@ def test_flash_attention_falls_back_to_sdpa(saved):
     assert_computes_as_on_the_host(model)
 
 
-@pytest.mark.skipif(TYPE != "npu" or not DEFAULTS_TO_A_CARD, reason="transformers has a kernel for Ascend, from 4.51")
+@pytest.mark.skipif(not HAS_OWN_FLASH, reason="the vendor has none")
 def test_vendors_own_flash_attention_is_kept(saved):
-    with mock.patch.object(torch.npu, "simulated", False):
-        model = AutoModelForCausalLM.from_pretrained(saved, attn_implementation="flash_attention_2")
+    model = AutoModelForCausalLM.from_pretrained(saved, attn_implementation="flash_attention_2")
     assert model.config._attn_implementation == "flash_attention_2"
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.skipif(not hasattr(transformers, "AttentionInterface"), reason="there a notice says that they are not")
+@pytest.mark.parametrize("kind", ["llama", "gemma2"])  # which falls back to eager attention, and has a window
+@pytest.mark.parametrize("way", ["positions", "lengths", "two rows"])
+def test_packed_samples_stay_apart(kind, way):
+    if way == "two rows" and HAS_OWN_FLASH:
+        pytest.skip("transformers' own FlashAttention reads the positions of one row only")
+    sizes = {"vocab_size": 32, "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "head_dim": 16}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 1, "sliding_window": 3, "attn_logit_softcapping": None}
+    config = transformers.AutoConfig.for_model(kind, **sizes, **heads, initializer_range=0.3)
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(config, attn_implementation="flash_attention_2").bfloat16().cuda()
+    model, tokens = copy.deepcopy(model), torch.arange(1, 9).cuda()[None]
+    options = {"position_ids": torch.tensor([[0, 1, 2, 0, 1, 2, 3, 4]]).cuda()}
+    if way == "lengths":
+        totals = torch.tensor([0, 3, 8], dtype=torch.int32).cuda()
+        options |= {"cu_seq_lens_q": totals, "cu_seq_lens_k": totals, "max_length_q": 5, "max_length_k": 5}
+    packed = model(tokens.expand(2 if way == "two rows" else 1, -1), **options).logits[-1:]
+    alone = torch.cat([model(sample).logits for sample in tokens.split([3, 5], 1)], 1)
+    torch.testing.assert_close(packed, alone, atol=0.1, rtol=0.03)
 
 
 def test_other_attention_is_left_alone(saved):

@@ -3,8 +3,9 @@
 import pytest
 import torch
 from accelerate import Accelerator, GradScalerKwargs
+from accelerate.state import AcceleratorState
 from huggingface.models import homes, tiny_model
-from support.hardware import TYPE, accelerator, card
+from support.hardware import CARDS, TYPE, accelerator, card
 from transformers import Trainer, TrainingArguments
 
 import accel_shim
@@ -47,6 +48,26 @@ def test_accelerator(precision):
     torch.testing.assert_close(weight.grad / (64 if precision == "fp16" else 1), plain, atol=1e-3, rtol=1e-2)
     optimizer.step()
     torch.testing.assert_close(weight.detach(), 1 - 0.1 * plain, atol=1e-3, rtol=0)
+
+
+def test_trainer_uses_every_card(tmp_path, monkeypatch):
+    """Two cards with a share of 2 take the steps of one device with a batch of 4."""
+    if TYPE == "cpu":
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    elif CARDS < 2:
+        pytest.skip("the target has one card")
+    weights, seen = [], set()
+    for options in ({"per_device_train_batch_size": 2}, {"per_device_train_batch_size": 4, "use_cpu": True}):
+        AcceleratorState._reset_state(True)
+        model = tiny_model(n_layer=1, resid_pdrop=0, embd_pdrop=0, attn_pdrop=0)
+        model.transformer.ln_f.register_forward_hook(lambda _, __, out: seen.add(out.device))
+        quiet = {"report_to": [], "save_strategy": "no", "disable_tqdm": True}
+        arguments = TrainingArguments(str(tmp_path), max_steps=2, optim="sgd", learning_rate=0.1, **quiet, **options)
+        assert arguments.train_batch_size == 4
+        Trainer(model, arguments, train_dataset=ROWS).train()
+        weights.append(model.transformer.ln_f.weight.cpu())
+    assert seen >= {card(0), card(1)} and weights[0].std() > 1e-3
+    torch.testing.assert_close(*weights)
 
 
 def test_overflow_skips_the_step():

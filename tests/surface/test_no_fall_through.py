@@ -9,6 +9,7 @@ import torch
 
 import accel_shim
 from accel_shim import catalogue, targets
+from accel_shim.engine import layers
 from accel_shim.engine.patch import Fidelity
 
 pytestmark = [pytest.mark.targets("cpu", "npu", "minimal"), pytest.mark.filterwarnings("ignore")]
@@ -73,4 +74,4 @@ def test_no_patch_failed_or_was_displaced():
 
 def test_a_call_that_is_not_translated_names_the_way_out():
     with pytest.raises(accel_shim.UnsupportedError, match=r"pass accel_shim\.device\(\)"):
-        torch.cuda._lazy_init()
+        layers.unpatched(torch.empty)(1, device="cuda")

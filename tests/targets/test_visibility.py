@@ -54,10 +54,23 @@ def test_python_may_choose_cards_until_the_first_use():
     assert python(code, machine="npu:4", preloaded="torch", CUDA_VISIBLE_DEVICES="0,1,2").stdout == "npu:1 3\n2 0\n"
 
 
-def test_the_vendors_own_variable_wins():
-    code = "import torch; print(torch.cuda.device_count())"
-    done = python(code, machine="mlu:4", preloaded="torch", CUDA_VISIBLE_DEVICES="0", CN_VISIBLE_DEVICES="0,1,2")
-    assert done.stdout == "3\n"
+def test_cudas_variable_selects_within_the_vendors():
+    code = "import torch; print(torch.cuda.device_count(), torch.cuda.get_device_properties(0).uuid[-1])"
+    done = python(code, machine="npu:4", preloaded="torch", CUDA_VISIBLE_DEVICES="1", ASCEND_RT_VISIBLE_DEVICES="1,2,3")
+    assert done.stdout == "1 2\n"
+
+
+def test_each_choice_is_within_the_list_that_the_user_gave(clean_process, monkeypatch):
+    monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", "4,5,7")
+    for cards, wanted in (("4,5,7", "4,5,7"), ("1,2", "5,7"), ("0", "4"), ("", "-1"), ("2", "7"), (None, "4,5,7")):
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES") if cards is None else monkeypatch.setenv(
+            "CUDA_VISIBLE_DEVICES", cards
+        )
+        visibility.export_for(NPU)
+        assert os.environ["ASCEND_RT_VISIBLE_DEVICES"] == wanted
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5")
+    with pytest.raises(SettingError, match=r"CUDA_VISIBLE_DEVICES=5 .* ASCEND_RT_VISIBLE_DEVICES=4,5,7"):
+        visibility.export_for(NPU)
 
 
 def test_ascend_refuses_a_list_that_does_not_ascend():

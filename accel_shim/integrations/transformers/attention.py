@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import sys
+from contextlib import suppress
 from typing import Any
 
 from ... import targets
 from ...engine import notices
 from ...engine.changes import Wrap
 from ...engine.patch import EMULATED, Function, Patch
+from . import packing
 
 
 def _may_fall_back(model: Any, asked: Any) -> bool:
@@ -17,18 +20,20 @@ def _may_fall_back(model: Any, asked: Any) -> bool:
     return is_flash and bool(supports) and targets.detected().is_visible()
 
 
-def _with_fallback(asked: str, flash: Function, default: Function) -> Any:
-    target = targets.current()
-    if not getattr(target.module, "simulated", False):  # a simulated card has the vendor's names but not its kernels
-        try:
-            return flash()
-        except (ImportError, ValueError):
-            pass
+def _with_fallback(asked: str, config: Any, flash: Function, default: Function) -> Any:
+    with suppress(ImportError, ValueError):
+        return flash()
+    chosen = default()
+    packing.follow(config)
+    is_eager = "eager" in (chosen, getattr(chosen, "_attn_implementation", None))
+    interface = getattr(sys.modules["transformers.modeling_utils"], "AttentionInterface", None)
+    keeps_apart = hasattr(interface, "get_interface" if is_eager else "__getitem__")
     notices.warn(
-        f"There is no {asked} kernel for {target.type} here, so the model uses SDPA, or eager attention if it has no "
-        'SDPA. Pass attn_implementation="sdpa" to choose that yourself.'
+        f"There is no {asked} kernel for {targets.current().type} here, so the model uses SDPA, or eager attention if "
+        'it has no SDPA. Pass attn_implementation="sdpa" to choose that yourself.'
+        + ("" if keeps_apart else " Packed samples attend to one another in this version of transformers: upgrade it.")
     )
-    return default()
+    return chosen
 
 
 def _adjust(original: Function, model: Any, /, attn_implementation: Any, *args: Any, **kwargs: Any) -> Any:
@@ -37,7 +42,7 @@ def _adjust(original: Function, model: Any, /, attn_implementation: Any, *args: 
 
     if not _may_fall_back(model, attn_implementation):
         return choose()
-    return _with_fallback(attn_implementation, choose, lambda: choose(None))
+    return _with_fallback(attn_implementation, model.config, choose, lambda: choose(None))
 
 
 def _autoset(original: Function, cls: Any, /, config: Any, use_flash_attention_2: bool = False, **kwargs: Any) -> Any:
@@ -49,7 +54,7 @@ def _autoset(original: Function, cls: Any, /, config: Any, use_flash_attention_2
         return original(cls, config, **kwargs)
 
     asked = "flash_attention_2" if use_flash_attention_2 else config._attn_implementation
-    return _with_fallback(asked, as_asked, default) if _may_fall_back(cls, asked) else as_asked()
+    return _with_fallback(asked, config, as_asked, default) if _may_fall_back(cls, asked) else as_asked()
 
 
 _MODEL = "transformers.modeling_utils:PreTrainedModel"

@@ -10,7 +10,7 @@ from ... import targets
 from ...engine import call_log, switch
 from ...engine.changes import Assign, Wrap
 from ...engine.patch import EMULATED, IGNORED, ROUTED, Function, Patch
-from ...patches.declare import on_accelerator
+from ...patches.declare import on_accelerator, on_host
 from ..accelerate import random_states
 from ..accelerate.hooks import instead_of_default, wrap_property
 
@@ -43,6 +43,25 @@ def _post_init(original: Function, self: Any, /) -> None:
         self.tf32 = asked
 
 
+def _cards(arguments: Any) -> int:
+    """How many cards one process would use on CUDA: with no launcher, all of them."""
+    target, state = targets.current(), arguments.distributed_state
+    is_alone = state is not None and state.distributed_type == "NO" and not (arguments.use_cpu or state._cpu)
+    uses_first = arguments.device.type == target.type and not arguments.device.index
+    return target.count() if is_alone and uses_first and target.cards_are_fixed else 1
+
+
+def _use_every_card(original: Function, self: Any, /) -> None:
+    original(self)
+    if _cards(self) > 1:
+        self._n_gpu = _cards(self)  # from which follow the size of a batch, and DataParallel
+
+
+def _batch_for_every_card(arguments: Any, size: int) -> int:
+    """The CPU takes the cards' shares as one batch, which gives the same gradient."""
+    return size * max(_cards(arguments), 1)
+
+
 def _random_state_file(trainer: Any, folder: str) -> Path:
     rank = f"_{trainer.args.process_index}" if trainer.args.world_size > 1 else ""
     return Path(folder, f"rng_state{rank}.pth")
@@ -65,6 +84,7 @@ def _load_rng_state(original: Function, self: Any, /, checkpoint: str | None) ->
 
 
 _ARGUMENTS, _TRAINER = "transformers.training_args", "transformers.trainer:Trainer"
+_EVERY_CARD = "with no launcher, a batch has a share for every card"
 PATCHES = [
     Patch(
         f"{_ARGUMENTS}:TrainingArguments.device",
@@ -74,6 +94,24 @@ PATCHES = [
     ),
     Patch(f"{_ARGUMENTS}:is_torch_bf16_gpu_available", Assign(_has_bfloat16), EMULATED, "bf16 asks the target"),
     Patch(f"{_ARGUMENTS}:TrainingArguments.__post_init__", Wrap(_post_init), IGNORED, "tf32=True is accepted"),
+    Patch(
+        f"{_ARGUMENTS}:TrainingArguments.__post_init__",
+        Wrap(_use_every_card),
+        EMULATED,
+        _EVERY_CARD,
+        only_on=on_accelerator,
+        variant="cards",
+    ),
+    *(
+        Patch(
+            f"{_ARGUMENTS}:TrainingArguments.{name}",
+            wrap_property(_batch_for_every_card),
+            EMULATED,
+            _EVERY_CARD,
+            only_on=on_host,
+        )
+        for name in ("train_batch_size", "eval_batch_size")
+    ),
     Patch(f"{_TRAINER}._save_rng_state", Wrap(_save_rng_state), ROUTED, random_states.SAVES, only_on=on_accelerator),
     Patch(f"{_TRAINER}._load_rng_state", Wrap(_load_rng_state), ROUTED, random_states.RESTORES),
 ]

@@ -70,7 +70,7 @@ def gather(tensors: Sequence[Tensor], dim: int = 0, destination: Any = None, *, 
 
 _FUNCTIONS = (broadcast, broadcast_coalesced, reduce_add, reduce_add_coalesced, scatter, gather)
 _COPIES = "copies between the target's cards"
-_INSTEAD = "Tensor.to, or torch.distributed with a process for each card"
+_INSTEAD = "Use Tensor.to, or torch.distributed with a process for each card."
 PATCHES = [
     *(
         Patch(f"torch.nn.parallel.comm:{each.__name__}", Replace(each, Role.FRAMEWORK), EMULATED, _COPIES, _INSTEAD)

@@ -91,7 +91,7 @@ def _data_parallel(
 
 
 _USES = "uses the target's cards; on the CPU, runs the whole batch at once"
-_INSTEAD = "DistributedDataParallel, with a process for each card"
+_INSTEAD = "Use DistributedDataParallel, with a process for each card."
 PATCHES = [
     Patch("torch.nn:DataParallel", None, EMULATED, _USES, _INSTEAD),
     Patch("torch.nn:DataParallel.__init__", Wrap(_init), EMULATED, _USES, _INSTEAD),

@@ -67,7 +67,7 @@ def _same_autocast(target_type: str) -> AbstractContextManager[Any]:
     return nullcontext()
 
 
-_INSTEAD = "DistributedDataParallel, with a process for each card"
+_INSTEAD = "Use DistributedDataParallel, with a process for each card."
 PATCHES = [
     Patch("torch.nn.parallel:replicate", Wrap(_replicate), EMULATED, "copies a module to each card", _INSTEAD),
     Patch(

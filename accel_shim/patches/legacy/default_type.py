@@ -123,7 +123,7 @@ def _while_default(target: str, change: Change) -> Patch:
     )
 
 
-_INSTEAD = "torch.set_default_device(accel_shim.device()) and torch.set_default_dtype(dtype)"
+_INSTEAD = "torch.set_default_device(accel_shim.device()); torch.set_default_dtype(dtype)"
 _SETTER = "torch:set_default_tensor_type"
 PATCHES = [
     Patch(_SETTER, Wrap(_set_default), EMULATED, "a CUDA type makes the target the default", _INSTEAD),

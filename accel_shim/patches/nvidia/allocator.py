@@ -58,6 +58,13 @@ def _history(name: str) -> Function:
     return call
 
 
+def _snapshot(device: Any = None, **options: Any) -> Any:
+    target = targets.current()
+    if not hasattr(getattr(target.module, "memory", None), "_snapshot"):
+        raise target.lacks("memory._snapshot", "The target keeps no memory history. Use torch.cuda.memory_stats().")
+    return target.module.memory._snapshot(card_of(device), **options)
+
+
 def _refusing(name: str) -> Function:
     return lambda *args, **kwargs: targets.current().call(name)
 
@@ -99,6 +106,7 @@ PATCHES = [
         cuda(f"memory.{name}", _history(name), routed_else("memory_snapshot", EMULATED), "the vendor's, else a warning")
         for name in ("_record_memory_history", "_dump_snapshot")
     ),
+    cuda("memory._snapshot", _snapshot, routed_else("memory_snapshot", UNSUPPORTED), "the vendor's memory history"),
     listed("CUDAPluggableAllocator", UNSUPPORTED, _PLUGGABLE),
     unsupported("CUDAPluggableAllocator.__init__", _PLUGGABLE),
     listed("LocalizedAllocator", UNSUPPORTED, _PLUGGABLE),

@@ -56,6 +56,6 @@ PATCHES = [
         Wrap(_start_loading),
         _fidelity,
         'pin_memory_device="cuda" means the target',
-        "leave pin_memory_device out",
+        "Leave pin_memory_device out.",
     ),
 ]

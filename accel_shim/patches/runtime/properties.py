@@ -85,35 +85,34 @@ def _is_tf32_supported() -> bool:
     return target.has("is_tf32_supported") and bool(target.call("is_tf32_supported"))
 
 
-_MODULE = "torch.get_device_module()"
 PATCHES = [
     probe(
         "get_device_properties",
         _properties,
         EMULATED,
         "the target's real values under CUDA's names; a field that it lacks warns and is zero",
-        f"{_MODULE}.get_device_properties()",
+        "Ask torch.get_device_module() on an accelerator, and psutil on a CPU.",
     ),
     probe(
         "get_device_name",
         _name,
         routed_else("get_device_name", EMULATED),
         "the card's real name",
-        f"{_MODULE}.get_device_name()",
+        'getattr(torch.get_device_module(accel_shim.device()), "get_device_name", lambda: accel_shim.device().type)()',
     ),
     probe(
         "get_device_capability",
         _capability,
         EMULATED,
         "8.0 on a target with bfloat16, else 7.0, or ACCEL_SHIM_CAPABILITY",
-        "test for the feature itself",
+        "Test for the feature itself.",
     ),
     probe(
         "is_bf16_supported",
         _is_bf16_supported,
         routed_else("is_bf16_supported", EMULATED),
         "whether the target has bfloat16",
-        f"{_MODULE}.is_bf16_supported()",
+        'getattr(torch.get_device_module(accel_shim.device()), "is_bf16_supported", lambda: True)()',
     ),
     probe(
         "is_tf32_supported",

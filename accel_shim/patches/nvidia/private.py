@@ -1,0 +1,150 @@
+"""The private names of torch.cuda that libraries call. Each is served or raises: none quietly does nothing."""
+
+from __future__ import annotations
+
+import sys
+import time
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from ... import targets
+from ...engine import callers, notices, switch
+from ...engine.callers import Role
+from ...engine.changes import Assign, Provide, Wrap
+from ...engine.patch import EMULATED, IGNORED, ROUTED, UNSUPPORTED, Fidelity, Function, Patch
+from ...targets.translation import card_of, index_of, use
+from .. import deferred
+from ..declare import cuda, forwarded, nothing, probe, routed_else, unsupported
+
+_CYCLES_A_SECOND = 1.5e9  # about a GPU's clock
+
+
+class _Initialized:
+    """torch.cuda._initialized. Copies of torch's checkpointing save the card's random state only if it is true."""
+
+    def __bool__(self) -> bool:
+        return switch.active() and callers.role() is Role.APPLICATION and targets.detected().has_started()
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self) == other
+
+    def __hash__(self) -> int:
+        return hash(bool(self))
+
+    def __repr__(self) -> str:
+        return repr(bool(self))
+
+
+def _lazy_init(original: Function) -> None:
+    """C++ calls it too, for a tensor that it is about to put on CUDA, which is an error."""
+    if "_lazy_init" not in callers.caller().f_code.co_names:
+        return original()
+    torch.cuda.init()
+
+
+def _device_index(device: Any, optional: bool = False, allow_cpu: bool = False) -> int:
+    if allow_cpu and str(device) == "cpu":
+        return -1
+    card = index_of(device)
+    if card is None and not (optional or str(device) == "cpu"):
+        raise ValueError(f"Expected a torch.device with a specified index or an integer, but got:{device}")
+    return card_of(None) if card is None else card
+
+
+def _exchange_device(device: int) -> int:
+    if device < 0:
+        return -1
+    before = card_of(None)
+    use(device).select(device)
+    return before
+
+
+def _enter_guard(self: Any) -> None:
+    self.prev_idx = _exchange_device(self.idx)
+
+
+def _exit_guard(self: Any, *exception: object) -> bool:
+    self.idx = _exchange_device(self.prev_idx)
+    return False
+
+
+def _set_device(device: int) -> None:
+    _exchange_device(device)
+
+
+def _sleep(cycles: int) -> None:
+    time.sleep(cycles / _CYCLES_A_SECOND)
+
+
+def _count() -> int:
+    return targets.current().count()
+
+
+def _attach_observer(observer: Function) -> None:
+    target = targets.current()
+    bindings = getattr(sys.modules.get(target.vendor.plugin or "torch"), "_C", None)
+    if attach := getattr(bindings, f"_{target.type}_attach_out_of_memory_observer", None):
+        return attach(observer)
+    notices.warn(f"{target.type} calls no observer when it runs out of memory. Catch torch.OutOfMemoryError instead.")
+
+
+def _refuse_tracing(original: Function) -> None:
+    raise targets.detected().lacks("_sanitizer", "Run the sanitizer on an NVIDIA card.")
+
+
+def _binding(name: str, function: Function, fidelity: Fidelity, reason: str) -> Patch:
+    """A build for the CPU or for another vendor has no such function."""
+    return Patch(f"torch._C:_cuda_{name}", Provide(function), fidelity, reason)
+
+
+def _by_its_submodule(module: str, name: str) -> Patch:
+    same = Assign(lambda original: getattr(torch.cuda, name))
+    return Patch(f"torch.cuda.{module}:{name}", same, ROUTED, f"is torch.cuda.{name}")
+
+
+def _optional(*patches: Patch) -> list[Patch]:
+    """Few programs use these, and they come and go, so it is no loss if one is absent."""
+    return [replace(patch, before="0") for patch in patches]
+
+
+_SELECTS = routed_else("set_device", EMULATED)
+_CHOOSES = "chooses the current card"
+_COUNT = "the target's cards"
+_TRACES = "watches CUDA's own runtime"
+_OFFSET = "a position in the sequence of CUDA's generator"
+_STATES = "Use torch.cuda.get_rng_state and set_rng_state."
+PATCHES = [
+    cuda("_lazy_call", deferred.call, EMULATED, "runs the call once the card has started"),
+    Patch("torch.cuda:_lazy_init", Wrap(_lazy_init, Role.LIBRARY), EMULATED, "starts the card", variant="by_name"),
+    Patch("torch.cuda:_initialized", Assign(lambda original: _Initialized()), EMULATED, "whether a card has been used"),
+    Patch(
+        "torch.cuda:is_initialized",
+        Wrap(lambda original: bool(original())),
+        EMULATED,
+        "gives a bool, as before",
+        variant="bool",
+    ),
+    forwarded("_is_in_bad_fork", bool, EMULATED, "the vendor's answer, else no"),
+    forwarded("_sleep", _sleep, EMULATED, "the vendor's, else the host waits"),
+    cuda("_get_device_index", _device_index, EMULATED, "accepts the target's devices"),
+    cuda("_exchange_device", _exchange_device, _SELECTS, _CHOOSES),
+    cuda("_maybe_exchange_device", _exchange_device, _SELECTS, _CHOOSES),
+    cuda("_DeviceGuard.__enter__", _enter_guard, _SELECTS, _CHOOSES),
+    cuda("_DeviceGuard.__exit__", _exit_guard, _SELECTS, "goes back to the earlier card"),
+    probe("_device_count_nvml", _count, EMULATED, _COUNT),
+    probe("_raw_device_count_nvml", _count, EMULATED, _COUNT),
+    unsupported("_get_rng_state_offset", _OFFSET, _STATES),
+    unsupported("_set_rng_state_offset", _OFFSET, _STATES),
+    *_optional(
+        _binding("clearCublasWorkspaces", nothing, IGNORED, "frees cuBLAS's memory, of which there is none"),
+        _binding("attach_out_of_memory_observer", _attach_observer, EMULATED, "the vendor's, else a warning"),
+        _binding("setDevice", _set_device, ROUTED, _CHOOSES),
+        _binding("emptyCache", lambda: torch.cuda.empty_cache(), ROUTED, "releases the target's cache"),
+        Patch("torch.cuda._sanitizer:enable_cuda_sanitizer", Wrap(_refuse_tracing), UNSUPPORTED, _TRACES),
+    ),
+    *(_by_its_submodule("streams", name) for name in ("Stream", "Event")),
+    _by_its_submodule("memory", "MemPool"),
+    _by_its_submodule("graphs", "CUDAGraph"),
+]

@@ -1,0 +1,40 @@
+"""What differed is said at exit, whatever the warning filters."""
+
+import re
+
+import pytest
+from support.processes import python
+
+HEADING = "This run differed from CUDA"
+QUIET = "import os, warnings, torch; warnings.simplefilter('ignore')\n"
+DIFFERS = "torch.cuda.set_per_process_memory_fraction(0.5)\n"
+
+
+def stderr(code, **variables):
+    return python(QUIET + code, preloaded="torch", **variables).stderr
+
+
+def test_it_gives_file_line_and_what():
+    said = stderr(DIFFERS * 3 + "torch.cuda.get_device_properties(0).warp_size; import accel_shim; accel_shim.revert()")
+    assert said.count(HEADING) == 1
+    assert re.search(r"\n  <string>:2 and 2 more: cpu cannot limit .*\n  <string>:5: .* warp_size", said)
+
+
+@pytest.mark.parametrize(("code", "variables"), [("torch.ones(1).cuda()", {}), (DIFFERS, {"ACCEL_SHIM_SUMMARY": "0"})])
+def test_it_may_be_silent(code, variables):
+    assert stderr(code, **variables).count("\n") == 1  # the target's name
+
+
+def test_it_is_short():
+    said = stderr("from accel_shim.engine import notices; [notices.warn(f'kind {n}') for n in range(30)]")
+    assert said.count("kind") == 10 and "and 20 more" in said
+
+
+def test_workers_say_each_thing_once(tmp_path):
+    code = (
+        f"def work(rank): {DIFFERS.strip()}; rank and torch.cuda.get_device_properties(0).warp_size\n"
+        "torch.multiprocessing.start_processes(work, nprocs=3, start_method='fork')"
+    )
+    for _ in range(2):  # a later job is not silenced by an earlier one
+        said = stderr(code, TMPDIR=str(tmp_path))
+        assert said.count("cannot limit") == said.count("warp_size") == 1
