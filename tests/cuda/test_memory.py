@@ -46,7 +46,8 @@ def test_the_statistics_agree_and_have_cudas_types():
 def test_each_card_has_its_own_figures():
     before = [torch.cuda.memory_allocated(index) for index in (0, 1)]
     held = block("cuda:1")
-    assert [torch.cuda.memory_allocated(index) - before[index] for index in (0, 1)] == [0, held.nbytes]
+    grown = [torch.cuda.memory_allocated(index) - before[index] for index in (0, 1)]
+    assert grown == [0, pytest.approx(held.nbytes, abs=512)]  # Ascend pads each block
 
 
 @pytest.mark.parametrize(

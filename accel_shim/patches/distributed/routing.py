@@ -22,6 +22,7 @@ from ...state import state
 from .. import dispatcher
 from . import backends, reduce_ops, shutdown
 from .averaging import average
+from .gathering import reduce_by_gathering
 from .relay import Relay
 from .staging import tensors_in
 from .work import NEEDS as WORK_NEEDS
@@ -37,6 +38,7 @@ class _Routes:
         self.relays: WeakKeyDictionary[Any, Relay] = WeakKeyDictionary()
         self.allowed = False  # while the patch is applied
         self.library: torch.library.Library | None = None
+        self.operators: set[str] = set()  # those that have a kernel in it
 
 
 def add_group(group: Any, for_nccl: bool) -> None:
@@ -53,18 +55,28 @@ def add_group(group: Any, for_nccl: bool) -> None:
         if for_nccl and target.type != "cpu":  # batch_isend_irecv and others ask for the backend of a tensor's device
             backends.use_gloo(group, card, gloo)
     elif target.vendor.collectives_average:
+        if target.vendor.refuses_reduction:
+            targets.on_first_use(_register_reductions)
         return
     targets.on_first_use(_register)
 
 
-def _register() -> None:
+def _register(containing: str = "") -> None:
     routes = state[_Routes]
-    if routes.allowed and routes.library is None:
-        library = routes.library = torch.library.Library("c10d", "IMPL")
+    if not routes.allowed:
+        return
+    if routes.library is None:
+        routes.library, routes.operators = torch.library.Library("c10d", "IMPL"), set()
         shutdown.pause_at_exit()
-        for name in filter(lambda name: hasattr(Relay, name), _operators()):
+    for name in _operators():
+        if hasattr(Relay, name) and containing in name and name not in routes.operators:
             # Every call passes BackendSelect, whatever its device, after autograd and subclasses have had their turn.
-            library.impl(name, _kernel(name), "BackendSelect", with_keyset=True)
+            routes.library.impl(name, _kernel(name), "BackendSelect", with_keyset=True)
+            routes.operators.add(name)
+
+
+def _register_reductions() -> None:
+    _register("reduce")
 
 
 def _operators() -> list[str]:
@@ -95,7 +107,9 @@ def _kernel(name: str) -> Function:
 def _serve(name: str, group: Any, operands: list[Any], keywords: dict[str, Any]) -> Any:
     """The collective's Work, or None where the group's own backend should have it."""
     target, relay = targets.detected(), state[_Routes].relays.get(group)
-    if relay is None and target.vendor.collectives_average:
+    refuses = target.vendor.refuses_reduction if relay is None and "op" in keywords else None
+    is_refused = refuses and any(refuses(name, tensor.dtype) for tensor in tensors_in(operands[0]))
+    if relay is None and target.vendor.collectives_average and not is_refused:
         return None
     tensors = tensors_in(operands)
     if not any(tensor.device.type == target.type and tensor.layout == torch.strided for tensor in tensors):
@@ -105,7 +119,7 @@ def _serve(name: str, group: Any, operands: list[Any], keywords: dict[str, Any])
         if keywords["op"] == dist.ReduceOp.AVG:
             return average(name, group, operands, keywords.get("root"))
     if relay is None:
-        return None
+        return reduce_by_gathering(name, group, operands, keywords["op"], keywords.get("root")) if is_refused else None
     if name in _TRANSFERS:
         return getattr(relay, name)(*operands, **keywords)
     getattr(relay, name)(*operands, **({"timeout": -1} | keywords))
@@ -118,6 +132,8 @@ def _allowing() -> Iterator[None]:
     routes.allowed = True
     if routes.relays:  # the patch was left out for a while
         targets.on_first_use(_register)
+    elif routes.operators:
+        targets.on_first_use(_register_reductions)
     try:
         yield
     finally:
@@ -131,7 +147,7 @@ PATCHES = [
         "torch.distributed:ProcessGroup",
         Effect(_allowing),
         EMULATED,
-        "gloo takes a card's tensors and whatever NCCL takes; ReduceOp.AVG is supplied where it is missing",
+        "gloo takes a card's tensors and whatever NCCL takes; AVG and float64 sums are supplied where missing",
         variant="collectives",
         needs=(*backends.NEEDS, *dispatcher.TAKES_KERNELS, *WORK_NEEDS, "torch:_C._dispatch_get_all_op_names"),
     )
