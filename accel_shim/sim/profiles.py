@@ -36,10 +36,25 @@ class Profile:
         return f"torch_{self.device_type}"
 
 
+NOT_CAST_ON_NPU = (
+    *("rms_norm", "linalg_vecdot", "vdot", "_upsample_bicubic2d_aa", "_upsample_bilinear2d_aa"),
+    *(f"upsample_{kind}" for kind in ("linear1d", "bilinear2d", "bicubic2d", "trilinear3d")),
+    *(f"{op}{dimensions}d" for op in ("upsample_nearest", "_upsample_nearest_exact") for dimensions in "123"),
+)
 PROFILES = {
     profile.name: profile
     for profile in (
-        Profile("npu", "npu", "Ascend910B (simulated)", "hccl", ("ASCEND_RT_VISIBLE_DEVICES",), ids_must_ascend=True),
+        Profile(
+            "npu",
+            "npu",
+            "Ascend910B (simulated)",
+            "hccl",
+            ("ASCEND_RT_VISIBLE_DEVICES",),
+            ids_must_ascend=True,
+            casts_to_float64=False,
+            has_channels_last=False,
+            ops_without_autocast=NOT_CAST_ON_NPU,
+        ),
         Profile("musa", "musa", "MTT S4000 (simulated)", "mccl", ("MUSA_VISIBLE_DEVICES",)),
         Profile("mlu", "mlu", "MLU590 (simulated)", "cncl", ("CN_VISIBLE_DEVICES", "MLU_VISIBLE_DEVICES")),
         Profile("minimal", "toy", "Toy (simulated)", has_float64=False, default_cards=1),

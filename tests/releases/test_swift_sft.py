@@ -13,8 +13,8 @@ from transformers import Qwen2Config, Qwen2ForCausalLM, Qwen2Tokenizer
 
 STEPS = 6
 OPTIONS = (
-    f"--model_type qwen2 --template qwen --check_model false --max_steps {STEPS} --learning_rate 1e-2 --logging_steps 1 "
-    "--gradient_accumulation_steps 1 --report_to none --add_version false"
+    f"--model_type qwen2 --template qwen --check_model false --max_steps {STEPS} --learning_rate 1e-2 "
+    "--logging_steps 1 --gradient_accumulation_steps 1 --report_to none --add_version false"
 )
 FULL = "--tuner_type full --torch_dtype float32 --fp16 false --bf16 false"
 

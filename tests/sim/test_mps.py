@@ -31,6 +31,11 @@ def test_an_op_that_torch_lacks_for_mps_is_absent():
         torch.linalg.eig(torch.eye(2, device="mps"))
 
 
+def test_the_dispatchers_table_shows_what_is_absent():
+    has = torch._C._dispatch_has_kernel_for_dispatch_key
+    assert has("aten::pow.Tensor_Tensor_out", "MPS") and not has("aten::linalg_eig", "MPS")
+
+
 def test_the_fallback_variable_runs_it_on_the_cpu():
     code = "import torch; v = torch.linalg.eig(3 * torch.eye(1, device='mps'))[0]; print(v.device, v.item())"
     done = python(code, machine="mps", ACCEL_SHIM=0, PYTORCH_ENABLE_MPS_FALLBACK=1, preloaded="torch")

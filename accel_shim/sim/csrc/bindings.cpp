@@ -61,6 +61,7 @@ PYBIND11_MODULE(_simulator, m) {
   using namespace sim;
   using BackendPtr = c10::intrusive_ptr<c10d::Backend>;
   m.def("install", &install);
+  m.def("register_all_but", &register_all_but);
   m.def("drain_autograd_threads", &drain_autograd_threads, pybind11::call_guard<pybind11::gil_scoped_release>());
   m.def("visible_cards", &visible_cards);
   m.def("start", &start_driver);

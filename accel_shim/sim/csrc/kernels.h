@@ -4,6 +4,8 @@
 #include <ATen/ATen.h>
 #include <ATen/native/transformers/attention.h>
 
+#include <set>
+
 #include "fallback.h"
 
 namespace sim {
@@ -101,8 +103,21 @@ void register_layout_rules(torch::Library& aten) {
   }
 }
 
+// For MPS, which has a kernel by name for each op that it has. Its fallback, in Python, is for those that it lacks.
+void register_all_but(const std::set<std::string>& absent) {
+  auto& aten = library("aten", backend.key);
+  auto& dispatcher = c10::Dispatcher::singleton();
+  for (const auto& name : dispatcher.getAllOpNames()) {
+    auto op = dispatcher.findSchema(name);
+    auto has = [&](DispatchKey k) { return op->hasKernelForDispatchKey(k); };
+    if (op && name.name.starts_with("aten::") && has(DispatchKey::CPU) && !has(backend.key) &&
+        !has(DispatchKey::CompositeExplicitAutogradNonFunctional) && !absent.contains(c10::toString(name)))
+      aten.impl(c10::toString(name).c_str(), boxed<run_on_host>());
+  }
+}
+
 void register_kernels() {
-  library("_", backend.key).fallback(boxed<run_on_host>());
+  if (!is_mps()) library("_", backend.key).fallback(boxed<run_on_host>());
   auto& aten = library("aten", backend.key);
   aten.impl("empty.memory_format", TORCH_FN(empty));
   aten.impl("empty_strided", TORCH_FN(empty_strided));

@@ -9,7 +9,7 @@ import warnings
 from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -21,6 +21,7 @@ from ..runtime import MEMORY, PROFILE, native
 FALLBACK_VARIABLE = "PYTORCH_ENABLE_MPS_FALLBACK"
 ALWAYS_FALL_BACK = ("embedding_renorm_", "_linalg_svd.U")
 
+_any_op = torch.library.Library("_", "IMPL")  # registrations last as long as this object
 _event_ids = itertools.count(1)
 _recorded: dict[int, float] = {}
 
@@ -64,18 +65,20 @@ def _absent_ops() -> list[tuple[str, str]]:
     return absent
 
 
-def _absent(name: str, falls_back: bool, *args: Any, **kwargs: Any) -> Any:
-    if not falls_back:
-        raise NotImplementedError(
-            f"The operator 'aten::{name}' is not currently implemented for the MPS device. "
-            f"Set `{FALLBACK_VARIABLE}=1` before torch is imported to run it on the CPU."
-        )
+def _refuse(op: Any, *args: Any, **kwargs: Any) -> NoReturn:
+    raise NotImplementedError(
+        f"The operator '{op.name()}' is not currently implemented for the MPS device. "
+        f"Set `{FALLBACK_VARIABLE}=1` before torch is imported to run it on the CPU."
+    )
+
+
+def _fall_back(op: Any, *args: Any, **kwargs: Any) -> Any:
     warnings.warn(
-        f"The operator 'aten::{name}' is not currently supported on the MPS backend and will fall back to run on the "
+        f"The operator '{op.name()}' is not currently supported on the MPS backend and will fall back to run on the "
         "CPU.",
         stacklevel=1,  # so that it is said once
     )
-    return run_by_copy(overload(name), *args, **kwargs)
+    return run_by_copy(op, *args, **kwargs)
 
 
 def _attention(
@@ -100,10 +103,9 @@ def install(package: ModuleType) -> None:
     vars(torch.mps).update(simulated=True)
     storage: Any = torch.UntypedStorage
     storage.__new__ = staticmethod(_new_storage)
-    falls_back = os.environ.get(FALLBACK_VARIABLE, "0") != "0"
-    own: dict[tuple[str, str], Any] = {
-        (name, key): partial(_absent, name, falls_back or name in ALWAYS_FALL_BACK)
-        for name, key in _absent_ops()
-        if not torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", key)  # torch writes a few in Python
-    }
+    absent = _absent_ops()
+    own: dict[tuple[str, str], Any] = dict.fromkeys(absent)
+    own |= {(name, "MPS"): partial(_fall_back, overload(name)) for name in ALWAYS_FALL_BACK if (name, "MPS") in own}
     kernels.register(own | {("scaled_dot_product_attention", key): _attention for key in ("MPS", "AutogradMPS")})
+    native.register_all_but({f"aten::{name}" for name, key in absent if key == "MPS"})
+    _any_op.fallback(_refuse if os.environ.get(FALLBACK_VARIABLE, "0") == "0" else _fall_back, "MPS")

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import torch
 
 from .. import amp, ascend, devices, markers, streams
-from ..ascend import refusals
+from ..ascend import hccl, refusals
 from ..runtime import existing_index, native
 from . import Dialect
 
@@ -136,6 +136,7 @@ DIALECT = Dialect(
     ),
     package_names=ascend.define_ops(),
     own_kernels=refusals.kernels(),
+    collective_rules=hccl.check,
 )
 
 

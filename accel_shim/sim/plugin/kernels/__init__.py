@@ -8,7 +8,7 @@ import torch
 from ..runtime import KEY
 from . import fft, recurrent, sparse, sync_batch_norm
 
-Kernels = Mapping[tuple[str, str], Callable[..., Any]]  # by op ("add.out") and dispatch key
+Kernels = Mapping[tuple[str, str], Callable[..., Any] | None]  # by op ("add.out") and dispatch key
 
 _library = torch.library.Library("aten", "IMPL")  # registrations last as long as this object
 
@@ -19,7 +19,7 @@ def _never_left_aligned(tensor: torch.Tensor, mask: torch.Tensor) -> bool:
 
 
 def register(own: Kernels) -> None:
-    """`own` has the vendor's kernels and refusals, which come before the common ones."""
+    """`own` has the vendor's kernels and refusals, which come before the common ones. None leaves an op out."""
     cells: dict[str, Any] = {"_thnn_fused_lstm_cell": recurrent.lstm_cell, "_thnn_fused_gru_cell": recurrent.gru_cell}
     dense = {
         **cells,  # for inference_mode
@@ -34,4 +34,5 @@ def register(own: Kernels) -> None:
         **own,
     }
     for (name, key), kernel in kernels.items():
-        _library.impl(name, kernel, key)
+        if kernel is not None:
+            _library.impl(name, kernel, key)
