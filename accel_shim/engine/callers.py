@@ -13,7 +13,7 @@ from ..state import state
 from . import compiled_callers, locations
 
 # Frames of these folders lie between a caller and what it called.
-OWN_PACKAGES = ("engine", "targets", "vendors", "patches", "integrations")
+OWN_PACKAGES = ("engine", "targets", "vendors", "patches", "standins", "integrations")
 OWN_FOLDERS = tuple(locations.PACKAGE_FOLDER + part + os.sep for part in OWN_PACKAGES)
 _PYTHONS_OWN = sys.stdlib_module_names | {"typing_extensions"}  # whose @deprecated wraps many of torch's names
 _ENTRIES = ("accel_shim", "accel_shim.startup")

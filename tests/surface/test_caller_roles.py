@@ -43,7 +43,7 @@ def test_more_packages_can_hear_the_truth(clean_process, truthful, answers):
 def test_what_is_not_there_is_not_faked(on_cpu):
     def facts():
         backends = torch.backends
-        return torch.version.cuda, backends.cuda.is_built(), backends.cudnn.is_available(), torch.cuda.get_arch_list()
+        return backends.cudnn.is_available(), torch.cuda.get_arch_list()
 
     with accel_shim.suspended():
         truth = facts()

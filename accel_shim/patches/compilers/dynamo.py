@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from ...engine import callers, import_hooks, layers
+from ...engine.alias import Alias
 from ...engine.changes import Decorate, Effect
 from ...engine.patch import EMULATED, Function, Patch, needing
 from ..declare import on_accelerator
@@ -21,6 +22,12 @@ def _calls() -> Any:
     from . import calls
 
     return calls
+
+
+def _identity() -> Any:
+    from . import identity
+
+    return identity
 
 
 def _file_of(original: Function, value: Any) -> Any:
@@ -74,6 +81,36 @@ def _call_isinstance(original: Function, self: Any, tx: Any, instance: Any, kind
     return original(self, tx, instance, kind) if answer is None else answer
 
 
+def _instruction(handler: str, original: Function, tx: Any, instruction: Any) -> Any:
+    argument = getattr(instruction, "argval", instruction)
+    is_relevant = handler != "attribute" or argument in ("type", "cuda")
+    if not (is_relevant and _identity().hears_cuda(tx) and getattr(_identity(), handler)(tx, argument)):
+        original(tx, instruction)
+
+
+def _call_getitem(original: Function, self: Any, tx: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if len(args) == 2 and _identity().hears_cuda(tx):
+        args = args[0], _identity().key_in(tx, *args)
+    return original(self, tx, *args, **kwargs)
+
+
+def _call_str(original: Function, self: Any, tx: Any, value: Any) -> Any:
+    text = _identity().text_of(tx, value) if _identity().hears_cuda(tx) else None
+    return original(self, tx, value) if text is None else text
+
+
+def _call_dict_method(original: Function, self: Any, tx: Any, name: str, args: Any, kwargs: Any) -> Any:
+    if name == "get" and args and _identity().hears_cuda(tx):
+        args = [_identity().key_in(tx, self, args[0]), *args[1:]]
+    return original(self, tx, name, args, kwargs)
+
+
+def _call_constant_method(original: Function, self: Any, tx: Any, name: str, args: Any, kwargs: Any) -> Any:
+    is_asked = name == "startswith" and isinstance(self.value, Alias)
+    answer = _identity().starts_with(tx, self.value, args) if is_asked else None
+    return original(self, tx, name, args, kwargs) if answer is None else answer
+
+
 @contextmanager
 def _compiled_afresh() -> Iterator[None]:
     """Code compiled before has its answers to `is_cuda` and its autocast built in, with no guard on either."""
@@ -101,6 +138,9 @@ _VARIABLES = "torch._dynamo.variables"
 _SUBCLASS = f"{_VARIABLES}.torch_function:TensorWithTFOverrideVariable"
 _MEANS = "a patched call means the same when compiled"
 _IS_CUDA = "is_cuda is the same when compiled"
+_TWINS = "a device and its CUDA twin compare the same when compiled"
+_TRANSLATOR = "torch._dynamo.symbolic_convert:InstructionTranslatorBase"
+_INSTRUCTIONS = {"_load_attr": "attribute", "COMPARE_OP": "comparison", "CONTAINS_OP": "membership"}
 # What calls.py and tracer.py use.
 _TRACING_NEEDS = (
     "torch._dynamo.exc:Unsupported",
@@ -135,5 +175,13 @@ PATCHES = [
         ),
         hook(f"{_SUBCLASS}.var_getattr", _read_subclass_attribute, _IS_CUDA, only_on=on_accelerator, before="2.14"),
         hook(f"{_SUBCLASS}.tp_getattro_impl", _read_subclass_attribute, _IS_CUDA, only_on=on_accelerator, since="2.14"),
+    ),
+    *needing(
+        (*_TRACING_NEEDS, f"{_VARIABLES}:BaseListVariable", f"{_VARIABLES}:ConstDictVariable"),
+        *(hook(f"{_TRANSLATOR}.{name}", partial(_instruction, to), _TWINS) for name, to in _INSTRUCTIONS.items()),
+        hook(f"{_VARIABLES}.builtin:BuiltinVariable.call_getitem", _call_getitem, _TWINS),
+        hook(f"{_VARIABLES}.builtin:BuiltinVariable.call_str", _call_str, _TWINS),
+        hook(f"{_VARIABLES}.dicts:ConstDictVariable.call_method", _call_dict_method, _TWINS),
+        hook(f"{_VARIABLES}.constant:ConstantVariable.call_method", _call_constant_method, _TWINS),
     ),
 ]

@@ -7,13 +7,16 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from ... import targets
-from ...engine import callers, switch
+from ...engine import askers, callers, notices, switch
 from ...engine.callers import Role
+from ..identity import devices, names
+from . import script_identity
 
 Graph = Any
 Node = Any
@@ -62,13 +65,14 @@ def to_float32(x: Tensor, enabled: bool, on_cpu: bool) -> Tensor:
 _CASTS = {"aten::_autocast_to_reduced_precision": "to_half", "aten::_autocast_to_full_precision": "to_float32"}
 _PLACERS = {"Device": "place", "Optional[Device]": "place_optional"}
 _ONLY_COMPARE = ("aten::eq", "aten::ne", "aten::startswith", "aten::__contains__", "aten::find", "prim::ListConstruct")
-_PLACED = "placed"
+_PLACED, _AS_CUDA = "placed", "as_cuda"
 
 
 def rewrite(functions: Sequence[Any], modules: Sequence[Any] = ()) -> None:
     """Make functions that were compiled together, and have not run yet, do what their Python source does."""
     graphs = [function.graph for function in functions]
     for graph in graphs:
+        _compare_twins(graph)
         _answer_questions(graph)
     if not targets.detected().is_visible():
         return
@@ -88,16 +92,55 @@ def rewrite(functions: Sequence[Any], modules: Sequence[Any] = ()) -> None:
 
 def role_at(source_range: str) -> Role:
     """The role of the code that TorchScript quotes."""
-    return role_in(next(iter(re.findall(r'File "(.*)", line', source_range)), ""))
+    return role_in(place_of(source_range)[0])
 
 
 def role_in(file: str) -> Role:
+    return callers.role_of(globals_of(file))
+
+
+def globals_of(file: str) -> dict[str, Any]:
+    """Those of the code that is being scripted from this file."""
     for module in list(sys.modules.values()):
         namespace = object.__getattribute__(module, "__dict__") if isinstance(module, type(sys)) else {}
         if namespace.get("__file__") == file:
-            return callers.role_of(namespace)
-    # From an archive, made on another machine.
-    return callers.role_of({"__name__": re.sub(r"[/\\]", ".", file.rpartition("-packages")[2][1:])})
+            return namespace
+    if Path(file).is_file():  # run by runpy, a notebook's cell, or the source of an archive
+        return {"__name__": _module_at(file), "__file__": file}
+    return {"__name__": _module_at(file)}  # from an archive, made on another machine
+
+
+def _module_at(file: str) -> str:
+    return re.sub(r"[/\\]", ".", file.rpartition("-packages")[2][1:])
+
+
+def place_of(source_range: str) -> tuple[str, int]:
+    place = re.search(r'File "(.*)", line (\d+)', source_range)
+    return (place[1], int(place[2])) if place else ("", 0)
+
+
+def _compare_twins(graph: Graph) -> None:
+    target = targets.detected().type
+    if target != "cpu" and devices.name_for(target) is None:  # that patch is left out
+        return
+    for node, position, snippet in list(script_identity.operands(graph)):
+        file, line = place_of(node.sourceRange())
+        namespace, value = globals_of(file), node.inputsAt(position)
+        if value.debugName().startswith(_AS_CUDA) or not _hears_cuda(namespace, graph):
+            continue
+        if target != "cpu":
+            node.replaceInput(position, _insert(graph, node, snippet, [value]).setDebugName(_AS_CUDA))
+        elif script_identity.spells_cuda(node) and value.node().kind() in ("prim::type", "prim::device"):
+            callers.caller_at(namespace, file, line)(notices.warn, names.NOT_CUDA)
+
+
+def _hears_cuda(namespace: dict[str, Any], graph: Graph) -> bool:
+    if "__file__" in namespace:
+        return askers.is_heard_in(namespace)
+    strings = [node.output().toIValue() for node in graph.findAllNodes("prim::Constant")]  # all that there is to judge
+    text = "\n".join(repr(each) for each in strings if isinstance(each, (str, torch.device, list)))
+    is_applications = callers.role_of(namespace) is Role.APPLICATION
+    return is_applications and askers.judge().file("<script>", text, namespace["__name__"]).hears_cuda
 
 
 def _answer_questions(graph: Graph) -> None:
@@ -196,4 +239,5 @@ def _insert(graph: Graph, before: Node, snippet: str, inputs: list[Value]) -> Va
 
 @cache
 def _snippets(device_type: str) -> Any:
-    return torch.jit.CompilationUnit(_SNIPPETS.format(type=device_type, on_host=device_type == "cpu"))
+    source = _SNIPPETS + script_identity.SNIPPETS
+    return torch.jit.CompilationUnit(source.format(type=device_type, on_host=device_type == "cpu"))

@@ -123,7 +123,8 @@ def _compile_callee(original: Function, function: Any, where: Any) -> Any:
     """A question such as is_available() is not TorchScript. Its answer is."""
     layer = layers.top(function)
     if layer and is_question(layer) and graphs.role_at(str(where)) >= layer.serves and _takes_nothing(function):
-        answer = callers.caller_at({}, "<script>", 1)(function)
+        file = graphs.place_of(str(where))[0]
+        answer = callers.caller_at(graphs.globals_of(file), file, 1)(function)
         if isinstance(answer, bool):
             function = yes if answer else no
     return original(function, where)
@@ -135,6 +136,15 @@ def _read_call(original: Function, context: Any, call: ast.Call) -> Any:
     if is_count and graphs.role_in(context.filename) is Role.APPLICATION:
         return torch.jit.frontend.build_expr(context, ast.copy_location(ast.Constant(targets.current().count()), call))
     return original(context, call)
+
+
+def _read_attribute(original: Function, context: Any, attribute: ast.Attribute) -> Any:
+    """TorchScript would read torch.version.cuda itself, and so hear the truth."""
+    if attribute.attr == "cuda" and ast.unparse(attribute) == "torch.version.cuda":
+        ask = callers.caller_at(graphs.globals_of(context.filename), context.filename, 1)
+        answer = ast.Constant(ask(getattr, torch.version, "cuda"))
+        return torch.jit.frontend.build_expr(context, ast.copy_location(answer, attribute))
+    return original(context, attribute)
 
 
 def yes() -> bool:
@@ -185,6 +195,7 @@ PATCHES = [
     ),
     Patch("torch.jit._recursive:try_compile_fn", Wrap(_compile_callee), EMULATED, "is_available() can be scripted"),
     Patch("torch.jit.frontend:ExprBuilder.build_Call", Wrap(_read_call), EMULATED, "device_count() can be scripted"),
+    Patch("torch.jit.frontend:ExprBuilder.build_Attribute", Wrap(_read_attribute), EMULATED, "torch.version.cuda too"),
     Patch(
         "torch.jit:script",
         Effect(_scripted_afresh, repeats=True),

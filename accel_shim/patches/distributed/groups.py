@@ -119,6 +119,13 @@ def _splits_itself(group: Any) -> bool:
     return card is not None and backends.of(group, card).supports_splitting
 
 
+def _backend_for(original: Function, group: Any, /, device: Any) -> Any:
+    if not parse(device)[0]:
+        return original(group, device)
+    placed = translate(device)
+    return backends.of(group, placed) or backends.gloo_of(group) or original(group, placed)
+
+
 def _barrier(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     call = Call("group async_op device_ids", args, kwargs)
     if isinstance(call["device_ids"], list) and cuda_in_use():
@@ -155,6 +162,14 @@ PATCHES = [
         EMULATED,
         "new groups are made where the backend cannot be split",
         "dist.new_group(ranks)",
+        needs=backends.NEEDS,
+    ),
+    Patch(
+        "torch.distributed:ProcessGroup._get_backend",
+        Wrap(_backend_for),
+        ROUTED,
+        "a CUDA device finds the backend that serves the target",
+        "group._get_backend(accel_shim.device())",
         needs=backends.NEEDS,
     ),
     Patch("torch.distributed:barrier", Wrap(_barrier), ROUTED, "device_ids name the target's cards", "dist.barrier()"),

@@ -73,6 +73,15 @@ def _get_backend(original: Function, /, group: Any = None) -> str:
     return Alias(real, name)
 
 
+def _get_backend_config(original: Function, /, group: Any = None) -> str:
+    real = original(group)
+    name = on_cuda().get(group or dist.group.WORLD)
+    if name is None:
+        return real
+    call_log.note_call()
+    return Alias(real, f"cuda:{NCCL}" if name == NCCL else name)
+
+
 def _own_as_nccl(real: str) -> str:
     target = targets.detected()
     own = target.collective_backend
@@ -93,6 +102,12 @@ PATCHES = [
         EMULATED,
         'the real name, which to application code also equals "nccl"',
         f"dist.get_backend() == {_BACKEND}",
+    ),
+    Patch(
+        "torch.distributed:get_backend_config",
+        Wrap(_get_backend_config, Role.APPLICATION),
+        EMULATED,
+        'the real list, which to application code also equals "cuda:nccl"',
     ),
     Patch(
         "torch.distributed:is_nccl_available",

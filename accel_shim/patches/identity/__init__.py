@@ -1,5 +1,5 @@
-"""The finer ways to ask whether this is CUDA."""
+"""The finer ways to ask whether this is CUDA. A file that knows only CUDA hears yes to them too."""
 
-from ...engine.patch import Patch
+from . import accelerator, build, devices, errors, imports, launcher
 
-PATCHES: list[Patch] = []
+PATCHES = [patch for part in (devices, accelerator, build, launcher, errors, imports) for patch in part.PATCHES]

@@ -1,4 +1,4 @@
-"""torch.backends.cuda. Its flags, and cuDNN's, are accepted as they are and have no effect. These few would fail."""
+"""torch.backends.cuda. Most of its flags are accepted as they are and have no effect. These few would fail."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from ...engine.callers import Role
 from ...engine.changes import Replace, Wrap
 from ...engine.patch import EMULATED, IGNORED, Function, Patch
 from ..declare import nothing
+from . import flags
 
 
 def _choose_attention(original: Function, backends: Iterable[Any], /, *args: Any, **kwargs: Any) -> None:
@@ -40,6 +41,7 @@ _MANAGER = "torch.backends.cuda:cuFFTPlanCacheManager"
 _NO_PLANS = "there are no cuFFT plans to keep"
 _KEEPS_MATH = "the portable attention kernel stays on, behind the target's fused ones"
 PATCHES = [
+    *flags.PATCHES,
     Patch("torch.nn.attention:_sdpa_kernel", Wrap(_choose_attention), EMULATED, _KEEPS_MATH),
     Patch(
         "torch.backends.cuda:enable_math_sdp",

@@ -1,0 +1,88 @@
+"""What torch says that it was built with. Triton and extension builds decide by this, so they go on hearing None."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from ...engine import askers, call_log
+from ...engine.callers import Role
+from ...engine.changes import Effect, Wrap
+from ...engine.patch import EMULATED, Absent, Function, Patch
+from ...settings import Settings
+from ...state import state
+
+# From each compute capability on, a release of CUDA that can compile for it.
+_RELEASES = {(0, 0): "11.8", (5, 0): "12.6", (10, 0): "12.8", (10, 3): "12.9", (11, 0): "13.0", (12, 0): "12.8"}
+_RELEASES[12, 1] = "12.9"
+
+
+def cuda_version() -> str:
+    capability = state[Settings].capability or (8, 0)  # or 7.0, which the same release serves: no card need be asked
+    return _RELEASES[max(oldest for oldest in _RELEASES if oldest <= capability)]
+
+
+class _Version(ModuleType):
+    @property
+    def cuda(self) -> str | None:
+        real = vars(self).get("cuda")
+        if real is not None or not askers.is_heard_by(sys._getframe().f_back):
+            return real
+        call_log.note_use(_VERSION)
+        return cuda_version()
+
+    @cuda.setter
+    def cuda(self, value: str | None) -> None:
+        # A test that patches this puts back what it read, which torch must not find there.
+        vars(self)["cuda"] = None if any(value is ours for ours in _RELEASES.values()) else value
+
+    @cuda.deleter
+    def cuda(self) -> None:
+        del vars(self)["cuda"]
+
+    def __reduce__(self) -> Any:  # cloudpickle knows a module by its exact type
+        return import_module, (self.__name__,)
+
+
+@contextmanager
+def _with_a_version() -> Iterator[None]:
+    if torch.version.cuda is not None or type(torch.version) is not ModuleType:
+        raise Absent("this torch was built for CUDA, or something else has changed the module's class")
+    torch.version.__class__ = _Version
+    try:
+        yield
+    finally:
+        torch.version.__class__ = ModuleType
+
+
+def _is_built(original: Function) -> bool:
+    if not askers.hears_cuda():
+        return original()
+    call_log.note_call()
+    return True
+
+
+_FEATURE = "test for the feature itself"
+_VERSION = Patch(
+    "torch.version:cuda",
+    Effect(_with_a_version),
+    EMULATED,
+    "a release that suits the capability, in a file that knows only CUDA",
+    _FEATURE,
+)
+PATCHES = [
+    _VERSION,
+    Patch(
+        "torch.backends.cuda:is_built",
+        Wrap(_is_built, Role.APPLICATION),
+        EMULATED,
+        "True in a file that knows only CUDA",
+        _FEATURE,
+    ),
+]

@@ -1,0 +1,107 @@
+"""The flags of cuDNN and cuBLAS that can change a result. Those that only ask for speed are left to do nothing."""
+
+from __future__ import annotations
+
+from copy import copy
+from operator import attrgetter
+from typing import Any
+
+import torch
+
+from ... import targets
+from ...engine import call_log, notices, switch
+from ...engine.arguments import Call, order_of
+from ...engine.changes import Assign, Wrap
+from ...engine.patch import EMULATED, ROUTED, Function, Patch
+from ...state import state
+from ..declare import on_accelerator
+
+# Under `torch`, the vendors' own switches for float32 at reduced precision.
+_CONVOLUTION = {"npu": "npu.conv.allow_hf32", "musa": "backends.mudnn.allow_tf32", "mlu": "backends.cnnl.allow_tf32"}
+_MATMUL = {"npu": "npu.matmul.allow_hf32", "mlu": "backends.mlu.matmul.allow_tf32"}
+
+
+class _TurnedOff(dict[str, tuple[Any, str]]):
+    def close(self) -> None:
+        for owner, name in self.values():
+            setattr(owner, name, True)
+
+
+def _allow_tf32(switches: dict[str, str], allowed: bool) -> None:
+    """False reaches the vendor's switch. True only undoes that: the vendor's format is not the one that was allowed."""
+    path = switches.get(targets.detected().type, "")
+    parent, _, name = path.rpartition(".")
+    try:
+        owner = attrgetter(parent)(torch)
+    except AttributeError:
+        return
+    if allowed and state[_TurnedOff].pop(path, None):
+        setattr(owner, name, True)
+    elif not allowed and getattr(owner, name, False):
+        setattr(owner, name, False)
+        state[_TurnedOff][path] = owner, name
+
+
+def _deterministic(wanted: bool) -> None:
+    if wanted and not torch.are_deterministic_algorithms_enabled():
+        notices.warn(
+            f"cudnn.deterministic does not reach {targets.detected().type}, so results may vary from run to run. "
+            "Call torch.use_deterministic_algorithms(True) before it."
+        )
+
+
+def _convolution_tf32(allowed: bool) -> None:
+    _allow_tf32(_CONVOLUTION, allowed)
+
+
+def _following(act: Function) -> Assign:
+    def build(original: Any) -> Any:
+        def setter(value: bool) -> None:
+            original.setter(value)
+            if switch.active():
+                call_log.note_use(_BY_ACTION[act])
+                act(value)
+
+        flag = copy(original)
+        flag.setter = setter
+        return flag
+
+    return Assign(build)
+
+
+def _set_flags(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Behind `with cudnn.flags(...)`."""
+    earlier, call = original(*args, **kwargs), Call(order_of(original), args, kwargs)
+    if call["_allow_tf32"] is not None:
+        _convolution_tf32(call["_allow_tf32"])
+    _deterministic(call["_deterministic"])
+    return earlier
+
+
+def _set_cublas(original: Function, self: Any, name: str, value: Any) -> None:
+    original(self, name, value)
+    if name == "allow_tf32":
+        call_log.note_call()
+        _allow_tf32(_MATMUL, value)
+
+
+_CUDNN = "torch.backends.cudnn"
+_FULL = "False turns off the vendor's reduced precision for float32"
+_BY_ACTION = {
+    _deterministic: Patch(
+        f"{_CUDNN}:CudnnModule.deterministic",
+        _following(_deterministic),
+        EMULATED,
+        "True warns that it does not reach the card",
+        "torch.use_deterministic_algorithms(True)",
+        only_on=on_accelerator,
+    ),
+    _convolution_tf32: Patch(
+        f"{_CUDNN}:CudnnModule.allow_tf32", _following(_convolution_tf32), ROUTED, _FULL, only_on=on_accelerator
+    ),
+}
+PATCHES = [
+    *_BY_ACTION.values(),
+    Patch(f"{_CUDNN}:m.set_flags", Wrap(_set_flags), EMULATED, "as setting each flag", only_on=on_accelerator),
+    Patch("torch.backends.cuda:cuBLASModule.__setattr__", Wrap(_set_cublas), ROUTED, _FULL, only_on=on_accelerator),
+]
