@@ -1,11 +1,23 @@
 """torch's dispatcher: what it knows, so that lists of ops follow the installed version, and kernels of our own."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 
 LISTS_OPS = ("torch:_C._dispatch_get_registrations_for_dispatch_key",)
 TAKES_KERNELS = ("torch:_C.DispatchKey", "torch:_C._dispatch_keyset_full_after", "torch.library:Library._destroy")
+FINDS_KERNELS = (
+    "torch:_C._dispatch_key_for_device",
+    "torch:_C._dispatch_has_kernel",
+    "torch:_C._dispatch_has_kernel_for_dispatch_key",
+    "torch:_C._dispatch_has_backend_fallback",
+    "torch:_C._DisableAutocast",
+    "torch:_C._ExcludeDispatchKeyGuard",
+    "torch:_C.DispatchKeySet",
+)
+IMPLICIT = "CompositeImplicitAutograd"
+COMPOSITES = (IMPLICIT, "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")  # serve every device
 
 
 def aten_ops(dispatch_key: str) -> set[str]:
@@ -15,13 +27,61 @@ def aten_ops(dispatch_key: str) -> set[str]:
     return {op.removeprefix("aten::") for op in found if op.startswith("aten::")}
 
 
+def find(name: str) -> Any:
+    """The op called "namespace::name" or "namespace::name.overload", or None."""
+    namespace, _, rest = name.partition("::")
+    packet, _, overload = rest.partition(".")
+    return getattr(getattr(getattr(torch.ops, namespace), packet, None), overload or "default", None)
+
+
+def has_kernel(name: str, *dispatch_keys: str) -> bool:
+    """Whether the op has a kernel of its own for any of these keys."""
+    is_defined = torch._C._dispatch_has_kernel(name)
+    return is_defined and any(torch._C._dispatch_has_kernel_for_dispatch_key(name, each) for each in dispatch_keys)
+
+
+def has_fallback(dispatch_key: str) -> bool:
+    """Whether one kernel stands behind all the ops that have none for this key."""
+    return torch._C._dispatch_has_backend_fallback(key(dispatch_key))
+
+
 def key(name: str) -> Any:
     return getattr(torch._C.DispatchKey, name)
+
+
+def key_of(device_type: str) -> str:
+    return torch._C._dispatch_key_for_device(device_type)
+
+
+def only(name: str) -> Any:
+    return torch._C.DispatchKeySet(key(name))
 
 
 def keys_after(keys: Any, name: str) -> Any:
     """What a kernel for that key redispatches to. Under a compiler it is handed the keys above its own as well."""
     return keys & torch._C._dispatch_keyset_full_after(key(name)).add(key("PythonDispatcher"))
+
+
+def key_after(keys: Any, name: str) -> Any:
+    return (keys & torch._C._dispatch_keyset_full_after(key(name))).highestPriorityTypeId()
+
+
+def call_kernel(op: Any, dispatch_key: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Unlike `op.redispatch`, this takes back the numbers that a Python kernel is handed for `x / 2`."""
+    return op._op_dk(dispatch_key, *args, **kwargs)
+
+
+def decompose(op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Run a composite op as eager mode does. `op.decompose` prefers the compilers' versions, whose results differ."""
+    return call_kernel(op, key(IMPLICIT), *args, **kwargs)
+
+
+def excluding(name: str) -> AbstractContextManager[Any]:
+    return torch._C._ExcludeDispatchKeyGuard(only(name))
+
+
+def without_autocast() -> AbstractContextManager[Any]:
+    return torch._C._DisableAutocast()  # type: ignore[return-value]
 
 
 def unregister(library: torch.library.Library) -> None:

@@ -1,5 +1,5 @@
-"""Ops that the target lacks."""
+"""Ops that the target lacks. Each runs another way, with a notice, once the program has used a card."""
 
-from ...engine.patch import Patch
+from . import custom_ops, flex_attention, host, matmul, optimizers, wider
 
-PATCHES: list[Patch] = []
+PATCHES = [patch for part in (host, wider, matmul, custom_ops, flex_attention, optimizers) for patch in part.PATCHES]

@@ -1,0 +1,95 @@
+"""Custom ops whose Python kernels are registered for CUDA. The target's tensors are sent to those same kernels."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import torch
+
+from ... import targets
+from ...engine import notices
+from ...engine.arguments import converting
+from ...engine.changes import Wrap
+from ...engine.patch import EMULATED, Function, Patch
+from ...errors import ShimError
+from ...state import state
+from ...targets.translation import translate_type
+from .. import dispatcher
+from ..op_arguments import written
+from .host import through_host
+from .kernels import InForce, Kernels, at_first_use, title
+
+_VARIANT = "custom_ops"
+
+
+def _register(kernels: Kernels) -> None:
+    for entry in [entry for entry in torch.library._impls if entry.endswith("CUDA")]:
+        _follow(kernels, "::".join(entry.split("/")[:2]))
+
+
+def _follow(kernels: Kernels, name: str) -> None:
+    """Mirror each of the op's Python kernels for CUDA that has no counterpart on the target."""
+
+    def is_only_for_cuda(layer: str, *others: str) -> bool:
+        in_python = f"{name.replace('::', '/')}/{layer}CUDA" in torch.library._impls
+        return in_python and not dispatcher.has_kernel(name, f"{layer}{kernels.key}", *others)
+
+    if name.startswith("aten::") or not dispatcher.find(name):  # an override of torch's own op is for NVIDIA's sake
+        return
+    if is_only_for_cuda("", *dispatcher.COMPOSITES):
+        kernels.add(name, kernels.key, _body)
+    if is_only_for_cuda("Autograd", "Autograd", dispatcher.IMPLICIT):
+        kernels.add(name, f"Autograd{kernels.key}", _autograd)
+    if targets.detected().has_autocast() and is_only_for_cuda("Autocast"):
+        kernels.add(name, f"Autocast{kernels.key}", partial(_autocast, f"Autocast{kernels.key}"))
+
+
+def _impl(original: Function, self: torch.library.Library, /, op_name: Any, *args: Any, **kwargs: Any) -> Any:
+    kernels = state[InForce].get(_VARIANT)
+    if kernels is None or self.ns == "aten":
+        return original(self, op_name, *args, **kwargs)
+    name = op_name.name() if hasattr(op_name, "name") else f"{self.ns}::{str(op_name).rpartition('::')[2]}"
+    kernels.remove(name.__eq__)  # the kernel that comes now may be the target's own
+    try:
+        return original(self, op_name, *args, **kwargs)
+    finally:
+        _follow(kernels, name)
+
+
+def _body(op: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    target = targets.current().type
+    has_host_kernel = target != "cpu" and dispatcher.has_kernel(op.name(), "CPU")
+    if not (has_host_kernel and written(op, args, kwargs)):  # where a failure half way would spoil the second try
+        notices.warn(f"{title(op)} has no kernel for {target}, so the Python code registered for CUDA runs there.")
+        try:
+            return op.redispatch(dispatcher.only("CUDA"), *args, **kwargs)
+        except Exception as error:
+            if not has_host_kernel or isinstance(error, torch.OutOfMemoryError) or type(error) is ShimError:
+                raise
+    notices.warn(f"{title(op)} has no kernel that works on {target}, so it runs on the host, with a copy each way.")
+    return through_host(op, args, kwargs)
+
+
+def _autograd(op: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return op.redispatch(dispatcher.only("AutogradCUDA"), *args, **kwargs)
+
+
+def _autocast(own_key: str, op: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with dispatcher.excluding(own_key):
+        if torch.is_autocast_enabled("cuda"):  # else it is a block for the CPU, which does not mean CUDA
+            return op.redispatch(dispatcher.only("AutocastCUDA"), *args, **kwargs)
+        return op(*args, **kwargs)
+
+
+_RUNS = "a custom op's Python code for CUDA runs on the target, and says so"
+PATCHES = [
+    at_first_use(_VARIANT, _register, _RUNS, needs=("torch.library:_impls",)),
+    Patch("torch.library:Library.impl", Wrap(_impl), EMULATED, _RUNS),
+    Patch(
+        "torch._library.custom_ops:_cast",
+        Wrap(converting("value device_type", device_type=translate_type)),
+        EMULATED,
+        "register_autocast casts the tensors on the target",
+    ),
+]

@@ -1,0 +1,114 @@
+"""CUDA graphs become the vendor's. Where there are none, they are emulated."""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+from types import FunctionType
+from typing import Any
+
+from .... import targets
+from ....engine import call_log, layers
+from ....engine.callers import Role
+from ....engine.changes import StandIn, Wrap
+from ....engine.patch import EMULATED, IGNORED, ROUTED, Fidelity, Function, Patch
+from ....targets.vendor import Vendor
+from ...declare import cuda, listed, routed_else, unsupported
+from . import capturing, emulation
+
+
+def _has_graphs(vendor: Vendor) -> bool:
+    return vendor.has(vendor.graph_class)
+
+
+def _graph_class() -> type:
+    target = targets.detected()
+    return getattr(target.module, str(target.vendor.graph_class)) if _has_graphs(target.vendor) else emulation.CUDAGraph
+
+
+def _new_graph(keep_graph: bool = False) -> Any:
+    target = targets.current()
+    if not _has_graphs(target.vendor):
+        return emulation.CUDAGraph(keep_graph)
+    return target.call(str(target.vendor.graph_class), keep_graph=keep_graph)
+
+
+def _is_vendors(name: str) -> bool:
+    target = targets.detected()
+    return _has_graphs(target.vendor) and target.has(name)
+
+
+def _capture_class() -> type:
+    return targets.detected().module.graph if _is_vendors("graph") else emulation.graph
+
+
+def _capture(
+    cuda_graph: Any, pool: Any = None, stream: Any = None, capture_error_mode: str = "global", *_: Any, **debugging: Any
+) -> Any:
+    target = targets.current()
+    if not _is_vendors("graph"):
+        return emulation.graph(cuda_graph, pool, stream, capture_error_mode)
+    # By name, because the vendors order them differently.
+    return target.call("graph", cuda_graph, pool=pool, stream=stream, capture_error_mode=capture_error_mode)
+
+
+def _make_graphed(
+    original: Function, /, callables: Any, sample_args: Any, num_warmup_iters: int = 3, *args: Any, **options: Any
+) -> Any:
+    call_log.note_call()
+    target = targets.current()
+    options |= zip(("allow_unused_input", "pool"), args, strict=False)
+    if _is_vendors("make_graphed_callables"):
+        return target.call("make_graphed_callables", callables, sample_args, num_warmup_iters, **options)
+    return _as_our_own(layers.unpatched(original))(callables, sample_args, num_warmup_iters, **options)
+
+
+def _as_our_own(function: Any) -> Function:
+    """torch's function is plain code over torch.cuda's public names, which would tell torch itself the truth."""
+    namespace = function.__globals__ | {"__name__": "accel_shim", "__package__": "accel_shim"}
+    copy = FunctionType(function.__code__, namespace, None, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+def _pool_handle() -> Any:
+    target = targets.current()
+    return target.call("graph_pool_handle") if target.has("graph_pool_handle") else emulation.new_pool()
+
+
+def _is_capturing() -> bool:
+    if _is_vendors("is_current_stream_capturing"):
+        return bool(targets.detected().call("is_current_stream_capturing"))
+    return capturing.recorder() is not None
+
+
+def _fidelity(vendor: Vendor) -> Fidelity:
+    return ROUTED if _has_graphs(vendor) else EMULATED
+
+
+_LABELS = "labels kernels for NVIDIA's profiler; none is recorded"
+_RECORDED_LABELS = (
+    "clear_kernel_annotations",
+    "get_kernel_annotations",
+    "get_kernel_py_stacks",
+    "dump_kernel_py_stacks",
+)
+_HOOK = "a hook that only CUDA's own graphs call"
+_MOMENTS = ("capture_start", "capture_end", "instantiate", "replay_start", "replay_end", "destroy")
+_CAPTURES = "the vendor's graph, else ops that are recorded and replayed"
+PATCHES = [
+    Patch("torch.cuda:CUDAGraph", StandIn(_graph_class, _new_graph), _fidelity, _CAPTURES),
+    Patch("torch.cuda:graph", StandIn(_capture_class, _capture), _fidelity, _CAPTURES),
+    Patch("torch.cuda:make_graphed_callables", Wrap(_make_graphed, Role.LIBRARY), _fidelity, _CAPTURES),
+    cuda("graph_pool_handle", _pool_handle, routed_else("graph_pool_handle", EMULATED), "a token for a memory pool"),
+    cuda(
+        "is_current_stream_capturing",
+        _is_capturing,
+        routed_else("is_current_stream_capturing", EMULATED),
+        "whether a graph is being captured",
+    ),
+    cuda("graph_annotations.is_available", bool, EMULATED, "no"),
+    cuda("graph_annotations.mark_kernels", lambda *args, **kwargs: nullcontext(), IGNORED, _LABELS),
+    *(listed(f"graph_annotations.{name}", IGNORED, _LABELS) for name in _RECORDED_LABELS),
+    *(unsupported(f"graphs.register_graph_{moment}_hook", _HOOK) for moment in _MOMENTS),
+    *(unsupported(name, _HOOK) for name in ("export_dot", "export_graph_data")),
+]
