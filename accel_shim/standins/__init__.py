@@ -1,5 +1,17 @@
-"""Portable stand-ins for NVIDIA-only packages."""
+"""Portable stand-ins for NVIDIA-only packages, and for nvidia-smi. Python loads this file when it starts."""
 
-from ..engine.patch import Patch
+PACKAGES = ("flash_attn", "xformers", "pynvml")
+PROGRAM = "nvidia-smi"
+NAMES = (*PACKAGES, PROGRAM)  # of the patches, too
 
-PATCHES: list[Patch] = []
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .records import PATCHES as PATCHES
+
+
+def __getattr__(name: str) -> object:
+    if name != "PATCHES":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from .records import PATCHES
+
+    return PATCHES

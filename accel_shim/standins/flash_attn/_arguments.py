@@ -1,0 +1,56 @@
+"""Read and check FlashAttention's arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from accel_shim.standins.kernels import batched
+from accel_shim.standins.kernels.options import Options
+
+
+def options(
+    dropout_p: float,
+    softmax_scale: float | None,
+    causal: bool,
+    window_size: Sequence[int],
+    softcap: float,
+    alibi_slopes: Tensor | None,
+    deterministic: bool = False,
+) -> Options:
+    left, right = (None if side < 0 else int(side) for side in window_size)
+    return Options(
+        None if softmax_scale is None else float(softmax_scale),
+        left,
+        0 if causal else right,
+        dropout=float(dropout_p),
+        softcap=max(float(softcap), 0.0),
+        slopes=alibi_slopes,
+        deterministic=deterministic,
+    )
+
+
+def check_batched(q: Tensor, k: Tensor, v: Tensor, asked: Options) -> None:
+    if q.ndim != 4 or k.ndim != 4 or len(q) != len(k):
+        raise RuntimeError(f"q, k and v must be (batch, length, heads, size), not {batched.shapes(q, k, v)}")
+    batched.check(q, k, v, asked, len(q))
+
+
+def check_packed(q: Tensor, k: Tensor, v: Tensor, asked: Options, starts: Tensor, block_table: Tensor | None) -> None:
+    if q.ndim != 3 or k.ndim != (3 if block_table is None else 4):
+        raise RuntimeError(
+            "q, k and v must be (tokens, heads, size), or k and v (pages, page size, heads, size) with a block_table, "
+            f"not {batched.shapes(q, k, v)}"
+        )
+    batched.check(q, k, v, asked, len(starts) - 1)
+
+
+def no_probabilities(q: Tensor, asked: Options, wanted: bool) -> Tensor:
+    """S_dmask, which the real package leaves empty unless there is dropout."""
+    if wanted and asked.dropout:
+        raise NotImplementedError(
+            "accel_shim's flash_attn does not return the attention probabilities under dropout (S_dmask). "
+            "Pass return_attn_probs=False or dropout_p=0."
+        )
+    return q.new_empty(0)

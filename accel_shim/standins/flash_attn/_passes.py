@@ -1,0 +1,142 @@
+"""The forward and backward passes as separate calls, which ring attention and its kin make themselves."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from accel_shim.standins.kernels import blockwise
+from accel_shim.standins.kernels.options import Options, widened
+from accel_shim.standins.kernels.packed import Packing
+
+from . import _arguments
+
+
+def _flash_attn_forward(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    dropout_p: float,
+    softmax_scale: float,
+    causal: bool,
+    window_size_left: int,
+    window_size_right: int,
+    softcap: float,
+    alibi_slopes: Tensor | None,
+    return_softmax: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The output, the logsumexp, an empty S_dmask, and the state that repeats the dropout."""
+    window = window_size_left, window_size_right
+    options = _arguments.options(dropout_p, softmax_scale, causal, window, softcap, alibi_slopes)
+    _arguments.check_batched(q, k, v, options)
+    probabilities, seed = _arguments.no_probabilities(q, options, return_softmax), blockwise.dropout_seed(q, options)
+    return *blockwise.attend(q, k, v, options, seed), probabilities, _state(seed, q)
+
+
+def _flash_attn_varlen_forward(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    dropout_p: float,
+    softmax_scale: float,
+    causal: bool,
+    window_size_left: int = -1,
+    window_size_right: int = -1,
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    return_softmax: bool = False,
+    block_table: Tensor | None = None,
+    leftpad_k: Tensor | None = None,
+    seqused_k: Tensor | None = None,
+    zero_tensors: bool = False,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Tokens outside every sample get zeros, with or without `zero_tensors`."""
+    window = window_size_left, window_size_right
+    options = _arguments.options(dropout_p, softmax_scale, causal, window, softcap, alibi_slopes)
+    _arguments.check_packed(q, k, v, options, cu_seqlens_q, block_table)
+    probabilities, seed = _arguments.no_probabilities(q, options, return_softmax), blockwise.dropout_seed(q, options)
+    packing = Packing.read(cu_seqlens_q, cu_seqlens_k, seqused_k, leftpad_k, block_table)
+    return *packing.attend_with_lse(q, k, v, options, seed), probabilities, _state(seed, q)
+
+
+@torch.no_grad()
+def _flash_attn_backward(
+    dout: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    out: Tensor,
+    softmax_lse: Tensor,
+    dq: Tensor | None,
+    dk: Tensor | None,
+    dv: Tensor | None,
+    dropout_p: float,
+    softmax_scale: float,
+    causal: bool,
+    window_size_left: int,
+    window_size_right: int,
+    softcap: float,
+    alibi_slopes: Tensor | None,
+    deterministic: bool,
+    rng_state: Tensor | None = None,
+) -> Tensor:
+    """Fill `dq`, `dk` and `dv`, always deterministically. Returns the sum of `dout * out` over each head."""
+    window = window_size_left, window_size_right
+    options = _arguments.options(dropout_p, softmax_scale, causal, window, softcap, alibi_slopes)
+    _fill((dq, dk, dv), blockwise.gradients(dout, q, k, v, out, softmax_lse, options, _seed(rng_state, options)))
+    return (widened(dout) * out).sum(-1).mT
+
+
+@torch.no_grad()
+def _flash_attn_varlen_backward(
+    dout: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    out: Tensor,
+    softmax_lse: Tensor,
+    dq: Tensor | None,
+    dk: Tensor | None,
+    dv: Tensor | None,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    dropout_p: float,
+    softmax_scale: float,
+    causal: bool,
+    window_size_left: int,
+    window_size_right: int,
+    softcap: float,
+    alibi_slopes: Tensor | None,
+    deterministic: bool,
+    rng_state: Tensor | None = None,
+    zero_tensors: bool = False,
+) -> Tensor:
+    window = window_size_left, window_size_right
+    options = _arguments.options(dropout_p, softmax_scale, causal, window, softcap, alibi_slopes)
+    packing = Packing.read(cu_seqlens_q, cu_seqlens_k)
+    _fill((dq, dk, dv), packing.gradients(dout, q, k, v, out, softmax_lse, options, _seed(rng_state, options)))
+    return (widened(dout) * out).sum(-1).mT
+
+
+def _state(seed: int, like: Tensor) -> Tensor:
+    return like.new_full((2,), seed, dtype=torch.int64)
+
+
+def _seed(rng_state: Tensor | None, options: Options) -> int:
+    if not options.dropout:
+        return 0
+    if rng_state is None:
+        raise RuntimeError("With dropout, pass the rng_state that the forward pass returned")
+    return int(rng_state[0])
+
+
+def _fill(buffers: tuple[Tensor | None, ...], gradients: tuple[Tensor, ...]) -> None:
+    for buffer, gradient in zip(buffers, gradients, strict=True):
+        if buffer is not None:
+            buffer.copy_(gradient)

@@ -1,0 +1,19 @@
+"""LayerNorm, in the older interface."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from torch import Tensor
+
+from ._dropout_add_norm import DropoutAddNorm, dropout_add_norm
+
+dropout_add_layer_norm = partial(dropout_add_norm, False)
+
+
+def layer_norm(x: Tensor, weight: Tensor, bias: Tensor | None, epsilon: float) -> Tensor:
+    return dropout_add_layer_norm(x, None, weight, bias, 0.0, epsilon)
+
+
+class DropoutAddLayerNorm(DropoutAddNorm):
+    _is_rms = False

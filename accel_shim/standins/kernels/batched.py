@@ -1,0 +1,48 @@
+"""Attention over samples of one length: check the call, and choose what computes it."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from . import ascend, blockwise, sdpa
+from .options import Options, needs_gradient, without_autocast
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, options: Options, bias: Tensor | None = None) -> Tensor:
+    if needs_blockwise(q, k, v, options):
+        return attend_with_lse(q, k, v, options)[0]
+    lengths = [q.shape[1]], [k.shape[1]]
+    with without_autocast(q):
+        if bias is None and ascend.serves(q, v, options, *lengths):
+            return ascend.attend(q, k, v, options, *lengths)
+        return sdpa.attend(q, k, v, options, bias)
+
+
+def attend_with_lse(q: Tensor, k: Tensor, v: Tensor, options: Options) -> tuple[Tensor, Tensor]:
+    return blockwise.attend(q, k, v, options, blockwise.dropout_seed(q, options))
+
+
+def needs_blockwise(q: Tensor, k: Tensor, v: Tensor, options: Options) -> bool:
+    # A card's fused backward pass may add in any order. The host's does not.
+    must_repeat = options.deterministic and not q.is_cpu and needs_gradient(q, k, v)
+    return bool(options.softcap) or options.slopes is not None or must_repeat
+
+
+def check(q: Tensor, k: Tensor, v: Tensor, options: Options, samples: int) -> None:
+    """Refuse what would otherwise be broadcast or cast in silence. Heads and their size are the last two dimensions."""
+    if not (q.dtype == k.dtype == v.dtype and torch.is_floating_point(q)):
+        raise RuntimeError(f"q, k and v must have one floating-point dtype, not {q.dtype}, {k.dtype} and {v.dtype}")
+    if k.shape[:-1] != v.shape[:-1] or q.shape[-1] != k.shape[-1]:
+        raise RuntimeError(f"The shapes of q, k and v do not agree: {shapes(q, k, v)}")
+    heads = q.shape[-2]
+    if heads % k.shape[-2]:
+        raise RuntimeError(f"The number of heads in k and v ({k.shape[-2]}) must divide that in q ({heads})")
+    if not 0 <= options.dropout < 1:
+        raise RuntimeError(f"The dropout probability must be at least 0 and less than 1, not {options.dropout}")
+    if options.slopes is not None and options.slopes.shape not in ((heads,), (samples, heads)):
+        raise RuntimeError(f"alibi_slopes must be ({heads},) or ({samples}, {heads}), not {shapes(options.slopes)}")
+
+
+def shapes(*tensors: Tensor) -> str:
+    return ", ".join(str(tuple(tensor.shape)) for tensor in tensors)

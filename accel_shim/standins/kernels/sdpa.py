@@ -1,0 +1,53 @@
+"""Attention through torch's scaled_dot_product_attention."""
+
+from __future__ import annotations
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .options import Band, Options
+
+_MASKED_ROWS = 512  # queries in a call that needs a mask: this bounds the mask, and skips the keys outside a window
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, options: Options, bias: Tensor | None = None) -> Tensor:
+    """`bias` is (batch, heads, queries, keys), and is added to the scores."""
+    band = options.band(q.shape[1], k.shape[1])
+    start, stop = band.rows()
+    if start == stop:  # the empty sums give each input its zero gradient
+        return q.new_zeros(*q.shape[:-1], v.shape[-1]) + (q[:, :0].sum() + k[:, :0].sum() + v[:, :0].sum())
+    whole = band.block(start, stop)
+    needs_no_mask = whole[2].is_full() or (whole[2].is_lower_triangle() and bias is None)
+    pieces = [
+        _call(
+            _part(q, rows),
+            _part(k, keys),
+            _part(v, keys),
+            options,
+            inner,
+            None if bias is None else bias[..., rows, keys],
+        )
+        for rows, keys, inner in ([whole] if needs_no_mask else band.blocks(_MASKED_ROWS))
+    ]
+    out = torch.cat(pieces, 1) if len(pieces) > 1 else pieces[0].contiguous()
+    return out if stop - start == band.queries else F.pad(out, (0, 0, 0, 0, start, band.queries - stop))
+
+
+def _part(x: Tensor, positions: slice) -> Tensor:
+    """The backward pass of a slice copies, even if the slice is the whole."""
+    return (x if positions.stop - positions.start == x.shape[1] else x[:, positions]).transpose(1, 2)
+
+
+def _call(q: Tensor, k: Tensor, v: Tensor, options: Options, band: Band, bias: Tensor | None) -> Tensor:
+    mask, is_causal = bias, False
+    if not band.is_full():
+        if bias is not None:
+            mask = bias.masked_fill(~band.mask(q.device), -torch.inf)
+        elif band.is_lower_triangle():
+            is_causal = True
+        else:
+            mask = band.mask(q.device)
+    return F.scaled_dot_product_attention(
+        q, k, v, mask, options.dropout, is_causal, scale=options.scale_for(q), enable_gqa=q.shape[1] != k.shape[1]
+    ).transpose(1, 2)

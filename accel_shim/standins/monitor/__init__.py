@@ -1,0 +1,1 @@
+"""nvidia-smi and NVML, answered with the figures of the cards that are really there."""

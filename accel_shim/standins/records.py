@@ -1,0 +1,82 @@
+"""The stand-ins' patch records."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import Any
+
+from ..engine import callers
+from ..engine.callers import Role
+from ..engine.changes import Effect, Wrap
+from ..engine.patch import EMULATED, Function, Patch
+from . import PROGRAM, hooks, offers
+
+_ARGUMENTS_BEFORE_ENV = 9  # of Popen, after the command
+
+
+class _Offer(Patch):
+    """It changes no attribute, so it goes by the name of what it offers."""
+
+    @cached_property
+    def name(self) -> str:
+        return self.variant
+
+
+@contextmanager
+def _offered(name: str) -> Iterator[None]:
+    hooks.add(name)
+    try:
+        yield
+    finally:
+        hooks.remove(name)
+
+
+def _offer(name: str, reason: str, instead: str) -> Patch:
+    target = "os:environ" if name == PROGRAM else "sys:meta_path"
+    return _Offer(target, Effect(partial(_offered, name)), EMULATED, reason, instead, variant=name)
+
+
+def _which(original: Function, /, cmd: Any, mode: int = os.F_OK | os.X_OK, path: Any = None) -> Any:
+    if cmd == PROGRAM and path is None and _is_hidden():
+        path = offers.without_program(os.environ.get("PATH", os.defpath))
+    return original(cmd, mode, path)
+
+
+def _popen(original: Function, process: Any, /, args: Any, *rest: Any, **options: Any) -> None:
+    if _runs_program(args) and len(rest) <= _ARGUMENTS_BEFORE_ENV and _is_hidden():
+        variables = os.environ if options.get("env") is None else options["env"]
+        if "PATH" in variables:
+            options["env"] = {**variables, "PATH": offers.without_program(variables["PATH"])}
+    original(process, args, *rest, **options)
+
+
+def _runs_program(command: Any) -> bool:
+    first = command[0] if isinstance(command, (list, tuple)) and command else command
+    return isinstance(first, str) and PROGRAM in first and PROGRAM in re.split(r"[\s;|&()`]", first)
+
+
+def _is_hidden() -> bool:
+    from .imports import access
+
+    return callers.role_of(access.asker().f_globals) < Role.APPLICATION
+
+
+_SDPA = "Call torch.nn.functional.scaled_dot_product_attention."
+_FIGURES = "Ask the device module, or the vendor's own tool."
+_HIDDEN = "libraries that are told the truth do not find the stand-in for nvidia-smi"
+PATCHES = [
+    _offer("flash_attn", "FlashAttention 2's Python interface, through the vendor's fused attention or SDPA", _SDPA),
+    _offer(
+        "xformers", "xformers.ops' attention, masks and layers, through the vendor's fused attention or SDPA", _SDPA
+    ),
+    _offer(
+        "pynvml", "the cards' real count, names, memory and load; NVML's not-supported error for the rest", _FIGURES
+    ),
+    _offer(PROGRAM, "the table, -L and --query-gpu, with the cards' real figures or [N/A]", _FIGURES),
+    Patch("shutil:which", Wrap(_which), EMULATED, _HIDDEN),
+    Patch("subprocess:Popen.__init__", Wrap(_popen), EMULATED, _HIDDEN),
+]

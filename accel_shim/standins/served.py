@@ -1,0 +1,57 @@
+"""What the stand-ins serve, read from their source so that none of them is imported."""
+
+from __future__ import annotations
+
+import ast
+from functools import cache
+from pathlib import Path
+
+from . import PACKAGES
+
+_ON_EVERY_MODULE = {"__doc__", "__file__", "__name__", "__path__", "__spec__", "__dict__"}
+
+
+def package_of(name: str) -> str | None:
+    package = name.partition(".")[0]
+    return package if package in PACKAGES else None
+
+
+def is_served(name: str) -> bool:
+    """For a module, or a name in one. What lies below a class or a function is not looked at."""
+    module, *rest = name.split(".")
+    if module not in PACKAGES:
+        return False
+    for part in rest:
+        if file_of(f"{module}.{part}") is None:
+            return part in _ON_EVERY_MODULE or part == "*" or part in _bindings(module)
+        module += f".{part}"
+    return True
+
+
+def file_of(module: str) -> Path | None:
+    parts = module.split(".")
+    if not all(map(str.isidentifier, parts)):
+        return None
+    stem = Path(__file__).parent.joinpath(*parts)
+    return next(filter(Path.is_file, (stem / "__init__.py", stem.with_suffix(".py"))), None)
+
+
+def version(package: str) -> str:
+    """The release whose interface the stand-in has."""
+    return ast.literal_eval(_bindings(package)["__version__"].value)  # type: ignore[attr-defined]
+
+
+@cache
+def _bindings(module: str) -> dict[str, ast.stmt]:
+    file = file_of(module)
+    found: dict[str, ast.stmt] = {}
+    assert file is not None
+    for statement in ast.parse(file.read_bytes()).body:
+        if isinstance(statement, (ast.FunctionDef, ast.ClassDef)):
+            found[statement.name] = statement
+        elif isinstance(statement, (ast.Import, ast.ImportFrom)):
+            found |= {alias.asname or alias.name: statement for alias in statement.names}
+        elif isinstance(statement, ast.Assign):
+            names = (node for target in statement.targets for node in ast.walk(target))
+            found |= {node.id: statement for node in names if isinstance(node, ast.Name)}
+    return found

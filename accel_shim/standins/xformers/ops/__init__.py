@@ -1,0 +1,38 @@
+from . import fmha
+from .fmha import (
+    AttentionBias,
+    AttentionOp,
+    AttentionOpBase,
+    LowerTriangularMask,
+    MemoryEfficientAttentionCutlassFwdFlashBwOp,
+    MemoryEfficientAttentionCutlassOp,
+    MemoryEfficientAttentionFlashAttentionOp,
+    memory_efficient_attention,
+    memory_efficient_attention_forward,
+)
+from .indexing import index_select_cat, scaled_index_add
+from .rmsnorm import RMSNorm
+from .swiglu_op import SwiGLU, swiglu
+from .unbind import unbind
+
+AttentionMask = AttentionBias
+
+__all__ = [
+    "AttentionBias",
+    "AttentionMask",
+    "AttentionOp",
+    "AttentionOpBase",
+    "LowerTriangularMask",
+    "MemoryEfficientAttentionCutlassFwdFlashBwOp",
+    "MemoryEfficientAttentionCutlassOp",
+    "MemoryEfficientAttentionFlashAttentionOp",
+    "RMSNorm",
+    "SwiGLU",
+    "fmha",
+    "index_select_cat",
+    "memory_efficient_attention",
+    "memory_efficient_attention_forward",
+    "scaled_index_add",
+    "swiglu",
+    "unbind",
+]

@@ -1,0 +1,310 @@
+"""The masks. Each says which keys a query sees, and only `materialize` ever builds a tensor of that."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from itertools import accumulate, pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from accel_shim.standins.kernels.options import Options
+
+
+@dataclass
+class _SeqLenInfo:
+    seqstart: Tensor
+    max_seqlen: int
+    min_seqlen: int
+    seqstart_py: list[int]
+
+    @classmethod
+    def from_seqlens(cls, seqlens: Iterable[int], *, device: Any = None) -> _SeqLenInfo:
+        lengths = [int(length) for length in seqlens]
+        starts = [0, *accumulate(lengths)]
+        return cls(_tensor(starts, device), max(lengths, default=-1), min(lengths, default=-1), starts)
+
+    def to(self, device: Any) -> Any:
+        return _moved(self, device)
+
+    def intervals(self) -> Iterable[tuple[int, int]]:
+        return list(pairwise(self.seqstart_py))
+
+    def split(self, x: Tensor, batch_sizes: Sequence[int] | None = None) -> list[Tensor]:
+        """Undo the packing: one (batch, length, ...) tensor for each batch size."""
+        if x.shape[:2] != (1, self.seqstart_py[-1]):
+            raise ValueError(f"The tensor must be (1, {self.seqstart_py[-1]}, ...), not {tuple(x.shape)}")
+        sizes = [1] * (len(self.seqstart_py) - 1) if batch_sizes is None else batch_sizes
+        edges = [self.seqstart_py[sample] for sample in [0, *accumulate(sizes)]]
+        parts = x.split([stop - start for start, stop in pairwise(edges)], 1)
+        return [part.reshape(n, part.shape[1] // n, *x.shape[2:]) for n, part in zip(sizes, parts, strict=True)]
+
+
+@dataclass
+class _PaddedSeqLenInfo(_SeqLenInfo):
+    seqlen: Tensor
+    seqlen_py: list[int]
+    padding: int
+
+    @classmethod
+    def from_seqlens_padded(cls, seqlens: Sequence[int], padding: int, *, device: Any = None) -> _PaddedSeqLenInfo:
+        lengths = [int(length) for length in seqlens]
+        if max(lengths) > padding:
+            raise ValueError(f"The lengths {lengths} do not fit in a padding of {padding}")
+        starts = [sample * padding for sample in range(len(lengths) + 1)]
+        on_device = _tensor(starts, device), _tensor(lengths, device)
+        return cls(on_device[0], max(lengths), min(lengths), starts, on_device[1], lengths, padding)
+
+    def intervals(self) -> Iterable[tuple[int, int]]:
+        return [(start, start + length) for start, length in zip(self.seqstart_py, self.seqlen_py, strict=False)]
+
+
+class AttentionBias:
+    def to(self, device: Any) -> Any:
+        return _moved(self, device) if hasattr(self, "q_seqinfo") else self
+
+    def materialize(self, shape: Sequence[int], dtype: torch.dtype = torch.float32, device: Any = "cpu") -> Tensor:
+        """0 where a key is seen, and -inf elsewhere."""
+        mask: Any = self
+        blocks = [((0, shape[-2]), (0, shape[-1]))]
+        if hasattr(mask, "q_seqinfo"):
+            if tuple(shape[-2:]) != (mask.q_seqinfo.seqstart_py[-1], mask.k_seqinfo.seqstart_py[-1]):
+                raise ValueError(f"The mask's lengths do not add up to {tuple(shape[-2:])}")
+            blocks = list(zip(mask.q_seqinfo.intervals(), mask.k_seqinfo.intervals(), strict=True))
+        dense = torch.full(tuple(shape[-2:]), -torch.inf, dtype=dtype, device=device)
+        for (top, bottom), (left, right) in blocks:
+            seen = mask._window().band(bottom - top, right - left).mask(device)
+            dense[top:bottom, left:right].masked_fill_(seen, 0.0)
+        return dense.expand(tuple(shape)) if hasattr(mask, "q_seqinfo") else dense.expand(tuple(shape)).contiguous()
+
+    def __post_init__(self) -> None:
+        if getattr(self, "_window_size", 1) <= 0:
+            raise ValueError("window_size must be at least 1")
+        if min(getattr(self, "window_left", 0), getattr(self, "window_right", 0)) < 0:
+            raise ValueError("window_left and window_right must not be negative")
+
+
+# Each mask takes one of these as its `_window`.
+
+
+def _all_keys(mask: Any) -> Options:
+    return Options()
+
+
+def _causal_top_left(mask: Any) -> Options:
+    return replace(_causal_bottom_right(mask), top_left=True)
+
+
+def _causal_bottom_right(mask: Any) -> Options:
+    size = getattr(mask, "_window_size", None)  # it counts the query's own position
+    return Options(left=None if size is None else size - 1, right=0)
+
+
+def _local_bottom_right(mask: Any) -> Options:
+    return Options(left=mask.window_left, right=mask.window_right)
+
+
+class LowerTriangularMask(AttentionBias):
+    _window = _causal_top_left
+
+    def add_bias(self, bias: Tensor) -> LowerTriangularMaskWithTensorBias:
+        return LowerTriangularMaskWithTensorBias(bias)
+
+
+class LowerTriangularMaskWithTensorBias(LowerTriangularMask):
+    def __init__(self, bias: Tensor) -> None:
+        self._bias = bias
+
+    def to(self, device: Any) -> LowerTriangularMaskWithTensorBias:
+        return LowerTriangularMaskWithTensorBias(self._bias.to(device))
+
+    def materialize(self, shape: Sequence[int], dtype: torch.dtype = torch.float32, device: Any = "cpu") -> Tensor:
+        return super().materialize(shape, dtype, device) + self._bias
+
+
+class LowerTriangularFromBottomRightMask(AttentionBias):
+    _window = _causal_bottom_right
+
+    def make_local_attention(self, window_size: int) -> LowerTriangularFromBottomRightLocalAttentionMask:
+        return LowerTriangularFromBottomRightLocalAttentionMask(window_size)
+
+
+@dataclass
+class LowerTriangularFromBottomRightLocalAttentionMask(LowerTriangularFromBottomRightMask):
+    _window_size: int
+
+
+@dataclass
+class LocalAttentionFromBottomRightMask(AttentionBias):
+    window_left: int
+    window_right: int
+    _window = _local_bottom_right
+
+
+@dataclass
+class BlockDiagonalMask(AttentionBias):
+    q_seqinfo: _SeqLenInfo
+    k_seqinfo: _SeqLenInfo
+    _batch_sizes: Sequence[int] | None = None
+    _window = _all_keys
+
+    @classmethod
+    def from_seqlens(
+        cls, q_seqlen: Sequence[int], kv_seqlen: Sequence[int] | None = None, *, device: Any = None
+    ) -> BlockDiagonalMask:
+        queries = _SeqLenInfo.from_seqlens(q_seqlen, device=device)
+        if kv_seqlen is None or list(kv_seqlen) == list(q_seqlen):
+            return cls(queries, queries)
+        _check_counts(q_seqlen, kv_seqlen)
+        return cls(queries, _SeqLenInfo.from_seqlens(kv_seqlen, device=device))
+
+    @classmethod
+    def from_tensor_list(cls, tensors: Sequence[Tensor]) -> tuple[BlockDiagonalMask, Tensor]:
+        """The mask for these (batch, length, ...) tensors, and the tensors packed into a batch of one."""
+        return cls._for_tensors(tensors, tensors), _pack(tensors)
+
+    @classmethod
+    def from_tensor_lists_qkv(
+        cls, tensors_q: Sequence[Tensor], tensors_k: Sequence[Tensor], tensors_v: Sequence[Tensor] | None = None
+    ) -> tuple[BlockDiagonalMask, Tensor, Tensor, Tensor | None]:
+        values = None if tensors_v is None else _pack(tensors_v)
+        return cls._for_tensors(tensors_q, tensors_k), _pack(tensors_q), _pack(tensors_k), values
+
+    @classmethod
+    def _for_tensors(cls, queries: Sequence[Tensor], keys: Sequence[Tensor]) -> BlockDiagonalMask:
+        q_seqlen, kv_seqlen = ([x.shape[1] for x in side for _ in range(len(x))] for side in (queries, keys))
+        mask = cls.from_seqlens(q_seqlen, kv_seqlen, device=queries[0].device)
+        mask._batch_sizes = [len(x) for x in queries]
+        return mask
+
+    def split_queries(self, tensor: Tensor) -> Sequence[Tensor]:
+        return self.q_seqinfo.split(tensor, self._batch_sizes)
+
+    def split_kv(self, tensor: Tensor) -> Sequence[Tensor]:
+        return self.k_seqinfo.split(tensor, self._batch_sizes)
+
+    def split(self, tensor: Tensor) -> Sequence[Tensor]:
+        if self.q_seqinfo.seqstart_py != self.k_seqinfo.seqstart_py:
+            raise ValueError("The queries and keys have different lengths: use split_queries or split_kv")
+        return self.split_queries(tensor)
+
+    def make_causal(self) -> BlockDiagonalCausalMask:
+        return BlockDiagonalCausalMask(*self._layout())
+
+    def make_causal_from_bottomright(self) -> BlockDiagonalCausalFromBottomRightMask:
+        return BlockDiagonalCausalFromBottomRightMask(*self._layout())
+
+    def make_local_attention(self, window_size: int) -> BlockDiagonalCausalLocalAttentionMask:
+        return BlockDiagonalCausalLocalAttentionMask(*self._layout(), window_size)
+
+    def make_local_attention_from_bottomright(
+        self, window_size: int
+    ) -> BlockDiagonalCausalLocalAttentionFromBottomRightMask:
+        return BlockDiagonalCausalLocalAttentionFromBottomRightMask(*self._layout(), window_size)
+
+    def _layout(self) -> tuple[_SeqLenInfo, _SeqLenInfo, Sequence[int] | None]:
+        return self.q_seqinfo, self.k_seqinfo, self._batch_sizes
+
+
+class BlockDiagonalCausalMask(BlockDiagonalMask):
+    _window = _causal_top_left
+
+
+class BlockDiagonalCausalFromBottomRightMask(BlockDiagonalMask):
+    _window = _causal_bottom_right
+
+
+@dataclass
+class BlockDiagonalCausalLocalAttentionMask(BlockDiagonalCausalMask):
+    _window_size: int = 0
+
+
+@dataclass
+class BlockDiagonalCausalLocalAttentionFromBottomRightMask(BlockDiagonalCausalFromBottomRightMask):
+    _window_size: int = 0
+
+
+@dataclass
+class BlockDiagonalPaddedKeysMask(AttentionBias):
+    """Each sample has `kv_padding` slots for keys, of which the first `kv_seqlen` are in use."""
+
+    q_seqinfo: _SeqLenInfo
+    k_seqinfo: _PaddedSeqLenInfo
+    _window = _all_keys
+
+    @classmethod
+    def from_seqlens(
+        cls,
+        q_seqlen: Sequence[int],
+        kv_padding: int,
+        kv_seqlen: Sequence[int],
+        causal_diagonal: Any = None,  # the real package keeps it for old callers, and does not use it either
+        *,
+        device: Any = None,
+    ) -> BlockDiagonalPaddedKeysMask:
+        return cls(*_padded_layout(q_seqlen, kv_padding, kv_seqlen, device))
+
+    def make_local_attention(self, window_left: int, window_right: int) -> BlockDiagonalLocalAttentionPaddedKeysMask:
+        return BlockDiagonalLocalAttentionPaddedKeysMask(self.q_seqinfo, self.k_seqinfo, window_left, window_right)
+
+
+@dataclass
+class BlockDiagonalCausalWithOffsetPaddedKeysMask(BlockDiagonalPaddedKeysMask):
+    causal_diagonal: Any = None
+    _window = _causal_bottom_right
+
+
+@dataclass
+class BlockDiagonalLocalAttentionPaddedKeysMask(BlockDiagonalPaddedKeysMask):
+    window_left: int
+    window_right: int
+    _window = _local_bottom_right
+
+    @classmethod
+    def from_seqlens_local(
+        cls, q_seqlen: Sequence[int], kv_padding: int, kv_seqlen: Sequence[int], window_left: int, window_right: int
+    ) -> BlockDiagonalLocalAttentionPaddedKeysMask:
+        return cls(*_padded_layout(q_seqlen, kv_padding, kv_seqlen), window_left, window_right)
+
+
+@dataclass
+class BlockDiagonalCausalLocalAttentionPaddedKeysMask(BlockDiagonalPaddedKeysMask):
+    _window_size: int
+    _window = _causal_bottom_right
+
+    @classmethod
+    def from_seqlens_local(
+        cls, q_seqlen: Sequence[int], kv_padding: int, kv_seqlen: Sequence[int], window_size: int
+    ) -> BlockDiagonalCausalLocalAttentionPaddedKeysMask:
+        return cls(*_padded_layout(q_seqlen, kv_padding, kv_seqlen), window_size)
+
+
+def _padded_layout(
+    queries: Sequence[int], padding: int, keys: Sequence[int], device: Any = None
+) -> tuple[_SeqLenInfo, _PaddedSeqLenInfo]:
+    _check_counts(queries, keys)
+    padded = _PaddedSeqLenInfo.from_seqlens_padded(keys, padding, device=device)
+    return _SeqLenInfo.from_seqlens(queries, device=device), padded
+
+
+def _check_counts(queries: Sequence[int], keys: Sequence[int]) -> None:
+    if len(queries) != len(keys):
+        raise ValueError(f"q_seqlen has {len(queries)} samples, but kv_seqlen has {len(keys)}")
+
+
+def _pack(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.cat([x.flatten(0, 1) for x in tensors]).unsqueeze(0)
+
+
+def _tensor(values: list[int], device: Any) -> Tensor:
+    """On the accelerator unless told otherwise, as the real package has it."""
+    if device is None:
+        device = torch.accelerator.current_accelerator(check_available=True)
+    return torch.tensor(values, dtype=torch.int32, device=device)
+
+
+def _moved(record: Any, device: Any) -> Any:
+    held = {field.name: getattr(record, field.name) for field in fields(record)}
+    return replace(record, **{name: value.to(device) for name, value in held.items() if hasattr(value, "to")})

@@ -1,0 +1,37 @@
+"""The stand-ins, under their real names, in code that is compiled."""
+
+import sys
+
+import pytest
+import torch
+from support.attention import assert_close, host, integers, random
+
+pytestmark = pytest.mark.targets("cpu", "npu")
+
+
+@pytest.mark.parametrize("softcap", [0.0, pytest.param(2.0, marks=pytest.mark.targets("cpu"))])
+def test_training_compiles_whole_and_reads_the_lengths_at_each_call(softcap):
+    from flash_attn import flash_attn_func, flash_attn_varlen_func
+    from xformers.ops import LowerTriangularMask, memory_efficient_attention
+
+    def attend(x, starts):
+        x = flash_attn_varlen_func(x, x, x, starts, starts, 4, 4, causal=True, softcap=softcap)[None]
+        return flash_attn_func(x, x, x, causal=True, softcap=softcap) + memory_efficient_attention(
+            x, x, x, LowerTriangularMask()
+        )
+
+    compiled, x = torch.compile(attend, fullgraph=True, backend="aot_eager"), random(6, 2, 8).requires_grad_()
+    for starts in (integers([0, 2, 6]), integers([0, 3, 6])):
+        got, wanted = compiled(x, starts), attend(x, starts)
+        assert_close(got, host(wanted))
+        assert_close(*torch.autograd.grad(got.sum(), x), host(*torch.autograd.grad(wanted.sum(), x)))
+
+
+@pytest.mark.targets("cpu")
+def test_other_code_that_looks_in_sys_modules_still_compiles():
+    import flash_attn
+
+    def step(x):
+        return x + ("torch" in sys.modules) + (sys.modules.get("absent") is None)
+
+    assert flash_attn and torch.compile(step, fullgraph=True, backend="eager")(torch.zeros(1)) == 2
