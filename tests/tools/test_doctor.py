@@ -85,6 +85,15 @@ def load():
     assert {"all_reduce", "patches"} <= set(names)
 
 
+def test_a_core_patch_that_torch_has_lost_a_name_for(tmp_path):
+    code = "def load():\n    import torch.nn.attention\n    del torch.nn.attention._sdpa_kernel"
+    found, problems = diagnose(**with_plugin(tmp_path, code))
+    assert list(problems) == ["patches"]
+    assert "has no torch.nn.attention._sdpa_kernel" in problems["patches"]["detail"]
+    lost = [patch["name"] for patch in found["patches"] if patch["state"] == "failed"]
+    assert f"ACCEL_SHIM_SKIP={lost[-1]} " in problems["patches"]["remedy"]
+
+
 def test_a_hang_is_a_finding(tmp_path, monkeypatch):
     (tmp_path / "torch.py").write_text("import time; time.sleep(600)")
     monkeypatch.syspath_prepend(tmp_path)
@@ -121,7 +130,7 @@ def test_which_torch_a_plugin_was_built_for(version, requirements, series):
     assert built_for(version, requirements) == series
 
 
-@pytest.mark.parametrize("command", [[], ["run"], ["scan"], ["doctor"], ["enable"], ["disable"]])
+@pytest.mark.parametrize("command", [[], ["run"], ["scan"], ["port"], ["doctor"], ["enable"], ["disable"]])
 def test_every_command_has_help_with_an_example(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([*command, "--help"])

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from ...errors import ShimError
 from ...version import __version__
-from . import doctor, enable, run, scan
+from . import doctor, enable, port, run, scan
 from .arguments import BAD_USAGE, with_examples
 
 
@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"accel-shim {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for module in (run, scan, doctor, enable):
+    for module in (run, scan, port, doctor, enable):
         module.declare(commands)
     options = parser.parse_args(argv)
     if "execute" not in options:

@@ -1,0 +1,118 @@
+"""Questions about CUDA, and the branches that hang on them."""
+
+from __future__ import annotations
+
+import re
+
+import libcst as cst
+
+from .code import AVAILABLE, Code, last_name
+
+ANY_DEVICE = "torch.get_device_module(_device()).is_available()"
+_OTHER_VENDOR = re.compile(r"(?<![a-z])(?:npu|mps|xpu|musa|mlu|hpu|sdaa|xla|mtia)(?![a-z])")
+_SAYS_ACCELERATOR = re.compile(
+    r"(?:\w+\.)*(?:cuda|accelerator)\.is_available\(\)|[\w.]+ *== *(?:['\"]cuda['\"]|_accelerator_type_*\(\))"
+)
+_CHOOSES_DEVICE = re.compile(r"(?:[\w.]+ *= *|return )?(?:torch\.device\()?['\"]cuda(?::\d+)?['\"]\)?")
+_OWN_BRANCH = "the code has branches for other accelerators. Decide which of them this machine's should take"
+
+
+def type_to_compare(code: Code, question: cst.CSTNode) -> str | None:
+    """What stands for "cuda" in a question about a device. None if the question is left as it is."""
+    if is_required(code, question):
+        return "_device().type"
+    if code.reaches_nvidia:
+        code.leave(question, f"this test may guard NVIDIA-only code: {code.reaches_nvidia}")
+    elif _has_branch_for_others(code, question):
+        code.leave(question, _OWN_BRANCH)
+    else:
+        return "_accelerator_type()"
+    return None
+
+
+def port_availability(code: Code, name: cst.CSTNode) -> None:
+    """Call it after the other rules: a guard stays if all that it guards is CUDA's still."""
+    call = code.call_of(name)
+    question, branch = call or name, _guarded_by(code, call or name)
+    if branch is not None:
+        start, end = code.span(branch)
+        if any(start <= code.span(node)[0] < end for node in code.left) and not any(
+            start <= edit.start <= end and edit.text != AVAILABLE[:-2] for edit in code.edits
+        ):
+            return
+    if call and is_required(code, call):
+        code.replace(call, ANY_DEVICE)
+    elif _has_branch_for_others(code, question) and not (branch and _CHOOSES_DEVICE.fullmatch(code.source(branch))):
+        code.leave(question, _OWN_BRANCH)
+    else:
+        code.replace(name, AVAILABLE[:-2])
+
+
+def is_guarded(code: Code, node: cst.CSTNode) -> bool:
+    """Whether it is reached only where there is an accelerator."""
+    for inner, outer in code.ancestry(node):
+        if isinstance(outer, (cst.If, cst.IfExp)) and inner is outer.body:
+            tests = _conjuncts(outer.test)
+            if any(_SAYS_ACCELERATOR.fullmatch(code.source(test)) and not is_required(code, test) for test in tests):
+                return True
+    return False
+
+
+def is_required(code: Code, question: cst.CSTNode) -> bool:
+    """Whether the program stops unless the answer is "CUDA". Ported, such a check has to let the CPU through."""
+    negative = (cst.NotEqual, cst.NotIn)
+    is_positive = not (isinstance(question, cst.Comparison) and isinstance(question.comparisons[0].operator, negative))
+    for inner, outer in code.ancestry(question):
+        if isinstance(outer, cst.UnaryOperation) and isinstance(outer.operator, cst.Not):
+            is_positive = not is_positive
+        elif isinstance(outer, cst.Assert):
+            return is_positive
+        elif isinstance(outer, cst.If) and inner is outer.test:
+            otherwise = outer.orelse.body if isinstance(outer.orelse, cst.Else) else None
+            return _stops(otherwise if is_positive else outer.body)
+        elif not isinstance(outer, cst.BooleanOperation):
+            break
+    return False
+
+
+def _stops(block: cst.BaseSuite | None) -> bool:
+    last: cst.CSTNode | None = block and block.body[-1]
+    if isinstance(last, cst.SimpleStatementLine):
+        last = last.body[-1]
+    if isinstance(last, cst.Expr) and isinstance(last.value, cst.Call):
+        return last_name(last.value.func) in ("exit", "quit")
+    return isinstance(last, cst.Raise)
+
+
+def _conjuncts(test: cst.BaseExpression) -> list[cst.BaseExpression]:
+    if isinstance(test, cst.BooleanOperation) and isinstance(test.operator, cst.And):
+        return [*_conjuncts(test.left), *_conjuncts(test.right)]
+    return [test]
+
+
+def _guarded_by(code: Code, question: cst.CSTNode) -> cst.CSTNode | None:
+    """What runs only if the answer is yes."""
+    guarded = None
+    for inner, outer in code.ancestry(question):
+        if isinstance(outer, (cst.If, cst.IfExp)) and inner is outer.test:
+            is_left = guarded and any(code.span(node)[0] in range(*code.span(guarded)) for node in code.left)
+            return guarded if is_left else outer.body
+        if not (isinstance(outer, cst.BooleanOperation) and isinstance(outer.operator, cst.And)):
+            break
+        guarded = outer
+    return guarded
+
+
+def _has_branch_for_others(code: Code, question: cst.CSTNode) -> bool:
+    """In the same test, or in a later one of the same if/elif chain."""
+    tests, chain = [question], None
+    for inner, outer in code.ancestry(question):
+        if isinstance(outer, (cst.If, cst.IfExp)) and inner is outer.test:
+            chain = outer.orelse
+        if not isinstance(outer, (cst.BooleanOperation, cst.UnaryOperation)):
+            break
+        tests = [outer]
+    while isinstance(chain, (cst.If, cst.IfExp)):
+        tests.append(chain.test)
+        chain = chain.orelse
+    return any(_OTHER_VENDOR.search(code.source(test)) for test in tests)

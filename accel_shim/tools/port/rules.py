@@ -1,0 +1,120 @@
+"""Walk a module, and hand each node to the rule for its kind."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import partial
+
+import libcst as cst
+
+from ..scan import nvidia
+from . import helpers, names, questions, strings, tensors
+from .code import Code
+
+IGNORE = re.compile(r"#\s*accel-shim:\s*ignore\b")
+_SCRIPTED = ("torch.jit.script", "torch.jit.script_method", "torch.jit.export", "torch.jit.script_if_tracing")
+_NOT_VALUES = (cst.Annotation, cst.Import, cst.ImportFrom, cst.MatchPattern)
+
+
+def port(code: Code) -> None:
+    """Fill in `code.edits` and `code.left`."""
+    present = helpers.defined(code)
+    code.settled.update(present.values())
+    for node in code.nodes():
+        tensors.learn(code, node)
+    guards: list[cst.CSTNode] = []
+    imports: list[cst.ImportFrom] = []
+    for node in code.nodes():
+        if isinstance(node, _NOT_VALUES):
+            code.settled.add(node)
+            imports += [node] if isinstance(node, cst.ImportFrom) else []
+            _try(code, node, partial(_note, code, node))
+        elif isinstance(node, cst.Call):
+            _try(code, node, partial(tensors.port_call, code, node))
+        elif isinstance(node, (cst.SimpleString, cst.FormattedString)):
+            _try(code, node, partial(strings.port, code, node))
+        elif isinstance(node, cst.FunctionDef) and node.name.value == "cuda":
+            _try(code, node, partial(tensors.note_own_method, code, node))
+        elif isinstance(node, (cst.Name, cst.Attribute)) and (dotted := _torch_name(code, node)):
+            if dotted == "torch.cuda.is_available":
+                guards.append(node)
+            else:
+                _try(code, node, partial(names.port, code, node, dotted))
+            code.settled.add(node)
+        elif isinstance(node, cst.Attribute) and node.attr.value == "is_cuda":
+            _try(code, node, partial(tensors.port_is_cuda, code, node))
+    for guard in guards:
+        _try(code, guard, partial(questions.port_availability, code, guard))
+    for statement in imports:
+        _drop_if_unused(code, statement)
+    helpers.add(code, present)
+
+
+def _torch_name(code: Code, node: cst.Name | cst.Attribute) -> str:
+    parent = code.parent(node)
+    if node is getattr(parent, "attr", None) or node is getattr(parent, "keyword", None):
+        return ""
+    dotted = code.dotted(node)
+    if dotted.startswith("torch.cuda") and isinstance(parent, (cst.AssignTarget, cst.Del)):
+        code.leave(node, "the program changes torch.cuda itself")
+        code.settled.add(node)
+        return ""
+    return dotted if dotted.startswith("torch.") else ""
+
+
+def _try(code: Code, node: cst.CSTNode, rule: Callable[[], None]) -> None:
+    """Run a rule, and take back its edits where there must be none."""
+    edits, left = len(code.edits), len(code.left)
+    rule()
+    if (len(code.edits), len(code.left)) == (edits, left):
+        return
+    touched = {code.line(node), *(code.line(edit.node) for edit in code.edits[edits:])}
+    if any(IGNORE.search(code.lines[line - 1]) for line in touched):
+        del code.edits[edits:]
+        code.left = dict(list(code.left.items())[:left])
+    elif code.edits[edits:] and _is_scripted(code, node):
+        del code.edits[edits:]
+        code.leave(node, "TorchScript cannot ask which device there is. Pass the device in, or use a tensor's")
+
+
+def _is_scripted(code: Code, node: cst.CSTNode) -> bool:
+    decorators = [each for _, outer in code.ancestry(node) for each in getattr(outer, "decorators", ())]
+    return any(code.dotted(each.decorator) in _SCRIPTED for each in decorators)
+
+
+def _note(code: Code, node: cst.CSTNode) -> None:
+    if isinstance(node, cst.MatchPattern) and re.search(r"['\"](?:cuda|nccl)\b", code.source(node)):
+        code.leave(node, "a pattern must be a constant. Use `if`")
+    modules = [alias.evaluated_name for alias in node.names] if isinstance(node, cst.Import) else []
+    if isinstance(node, cst.ImportFrom) and node.module and not node.relative:
+        modules = [code.source(node.module)]
+        if modules[0].startswith("torch.cuda") and isinstance(node.names, cst.ImportStar):
+            code.leave(node, "the names that this brings cannot be followed. Import them by name")
+    for module in modules:
+        if advice := nvidia.package(module, "cpu"):
+            code.leave(node, f"{advice.subject} needs an NVIDIA card. Use {advice.instead}")
+        elif re.fullmatch(r"\w+_cuda", module):
+            code.leave(node, "a compiled CUDA extension runs only on NVIDIA's cards")
+
+
+def _drop_if_unused(code: Code, statement: cst.ImportFrom) -> None:
+    """`from torch.cuda.amp import autocast`, once every use of it is ported."""
+    if not statement.module or isinstance(statement.names, cst.ImportStar) or (scope := code.scopes[statement]) is None:
+        return
+    line, package = code.parent(statement), code.source(statement.module)
+    if statement.relative or not all(f"{package}.{a.evaluated_name}".startswith("torch.cuda") for a in statement.names):
+        return
+    bound = [alias.evaluated_alias or alias.evaluated_name for alias in statement.names]
+    if any(code.project.takes_from(code.name, name) for name in bound):
+        _try(code, statement, partial(code.leave, statement, "other files may take CUDA's names from this one"))
+        return
+    uses = [use.node for name in bound for binding in scope[name] for use in binding.references]
+    is_ported = all(
+        isinstance(use, cst.Name) and any(edit.start <= code.span(use)[0] < edit.end for edit in code.edits)
+        for use in uses
+    )
+    start, end = code.line_span(line)
+    is_alone = code.parent(line) is code.module and not re.search("[#;]", code.text[start:end])
+    if uses and is_ported and is_alone:
+        code.splice(line, start, end, "")
