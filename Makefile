@@ -48,7 +48,7 @@ docs: $(READY)
 	PYTHONPATH=tests $(BIN)/python -m support.coverage_page
 
 # A torch that the system has already, such as a vendor's, is used as it is.
-$(READY): pyproject.toml
+$(READY): pyproject.toml accel_shim/engine/_native.c
 	test -x $(BIN)/python || $(PYTHON) -m venv $$($(PYTHON) -c "import torch" 2>/dev/null && echo --system-site-packages) $(VENV)
 	$(BIN)/python -c "import torch" 2>/dev/null || $(BIN)/pip install --quiet "$(TORCH)"
 	$(BIN)/pip install --quiet --editable ".[dev]"

@@ -5,6 +5,8 @@ from __future__ import annotations
 import torch  # first, so that automatic activation has finished
 
 from . import vendors
+from .engine import switch
+from .patches.placement import destinations
 
 
 def device() -> torch.device:
@@ -12,6 +14,8 @@ def device() -> torch.device:
     target = vendors.target()
     if not target.count():
         return torch.device("cpu")
+    if target.type == "cpu" and switch.active():  # known by its identity, so that a move to it is a move to the card
+        return destinations.tagged().setdefault(target.current(), torch.device("cpu"))
     is_idle = target.has("is_initialized") and not target.has_started()  # asking for the card would start it
     return target.device(0 if is_idle else target.current())
 

@@ -7,16 +7,18 @@ import sys
 from functools import partial
 
 from . import caller_roles, catalogue, extensions, integrations, other_shims, targets, vendors
-from .engine import askers, call_log, callers, environ, import_hooks, notices, versions
+from .engine import askers, call_log, callers, environ, fast_path, import_hooks, notices, versions
 from .engine.patch import Patch
 from .engine.registry import PatchStatus, Registry
 from .errors import SettingError
+from .patches import shortcuts
 from .settings import Settings, rank
 from .state import state
 from .targets.target import Target
 from .variables import ANNOUNCED
 
 _OLDEST_TORCH = "2.7"
+_SHAPE_WRAPPERS = ("skip", "device", "report", "fast_path")
 
 
 class Session:
@@ -42,17 +44,19 @@ class Session:
         self._followed = settings
         self._assign_roles()
         self._follow_report(settings.report)  # first, because a patch is built to count only while there is a log
+        fast_path.configure(shortcuts.torchs(), call_log.is_on())
         if previous is None:
             self._open(all_or_nothing)
         else:
             # A wrapper holds the one beneath it, so one cannot come or go alone.
-            changed = any(getattr(previous, name) != getattr(settings, name) for name in ("skip", "device", "report"))
+            changed = any(getattr(previous, name) != getattr(settings, name) for name in _SHAPE_WRAPPERS)
             self._registry.reinstall(wrappers=changed, all_or_nothing=all_or_nothing)
         state.on = True
         self._announce()
 
     def close(self) -> None:
         state.on = False
+        fast_path.forget()
         extensions.subscribe(None, None)
         self._registry.close()
         self._follow_report(None)

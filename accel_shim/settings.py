@@ -23,6 +23,7 @@ class Settings:
     capability: tuple[int, int] | None = None
     report: str | None = None
     summary: bool = True
+    fast_path: bool = True
     cpu_float16: str | None = None  # the dtype in which the CPU runs a float16 autocast block
     # Packages, or absolute paths, whose files are not judged by their code.
     cuda_only: frozenset[str] = frozenset()
@@ -54,6 +55,7 @@ def read(
         capability=_capability(_variable("ACCEL_SHIM_CAPABILITY")),
         report=_report_path(_variable("ACCEL_SHIM_REPORT")),
         summary=_switch("ACCEL_SHIM_SUMMARY") is not False,
+        fast_path=_switch("ACCEL_SHIM_FAST_PATH") is not False,
         cpu_float16=_choice("ACCEL_SHIM_CPU_FLOAT16", "float16", "bfloat16", "float32"),
         cuda_only=_places("ACCEL_SHIM_CUDA_ONLY"),
         device_aware=_places("ACCEL_SHIM_DEVICE_AWARE"),

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..settings import Settings
 from ..state import state
-from . import callers, locations, switch
+from . import callers, fast_path, locations, switch
 from .callers import Role
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ def configure(target_names: Iterable[str | None]) -> None:
         askers.files.clear()
         askers.snippets.clear()
     askers.answers.clear()  # the roles may have changed
+    fast_path.forget()
 
 
 def judge() -> Judge:

@@ -10,7 +10,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from ..state import state
-from . import compiled_callers, locations
+from . import compiled_callers, fast_path, locations
 
 # Frames of these folders lie between a caller and what it called.
 OWN_PACKAGES = ("engine", "targets", "vendors", "patches", "standins", "integrations")
@@ -58,6 +58,7 @@ def configure(framework: Iterable[str], libraries: Iterable[str], truthful: Iter
     One of `libraries` counts only where it is installed. The user names `truthful`, in which "*" is everyone.
     """
     state[_Roles] = _Roles(framework, libraries, truthful)
+    fast_path.forget()
 
 
 def role(called: str = "") -> Role:
@@ -66,6 +67,11 @@ def role(called: str = "") -> Role:
     if called and called not in frame.f_code.co_names and (namespace := compiled_callers.between(frame)):
         return role_of(namespace)
     return role_of(frame.f_globals)
+
+
+def fixed_role(frame: FrameType, called: str) -> Role | None:
+    """The role of this frame's line, unless it may be calling for someone else."""
+    return None if is_own(frame.f_code) or called not in frame.f_code.co_names else role_of(frame.f_globals)
 
 
 def role_of(namespace: dict[str, Any]) -> Role:

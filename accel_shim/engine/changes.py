@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from . import call_log, callers, layers, proxies, switch, writer
+from . import call_log, callers, fast_path, layers, proxies, switch, writer
 from .arguments import Call
 from .callers import Role
 from .patch import Function, Installed, Patch
@@ -60,6 +60,26 @@ class Replace:
     def _instead(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
         call_log.note_call()
         return self.function(*args, **kwargs)
+
+
+@dataclass(eq=False, repr=False)
+class Question(Replace):
+    """Replace a function with no parameters, whose answer may be kept while `is_settled()`: see fast_path.forget()."""
+
+    is_settled: Callable[[], bool] = bool
+
+    def install(self, patch: Patch) -> Installed:
+        def ask(frame: Any, _: None) -> Any:
+            role = callers.fixed_role(frame, patch.path) if switch.active() else None
+            if role is not None and role < self.serves:
+                return None
+            return self.function() if role is not None and self.is_settled() else NotImplemented
+
+        def build(original: Function) -> Function:
+            call = Wrap(self._instead, self.serves)._guard(original, patch)
+            return layers.label(fast_path.offer(call, "question", original, ask), patch, original, self.serves)
+
+        return writer.wrap(patch, build)
 
 
 class Provide(Replace):

@@ -10,8 +10,11 @@ import inspect
 import sys
 from collections.abc import Callable
 from functools import cache, update_wrapper
+from itertools import repeat
 from types import CodeType, FunctionType
 from typing import Any
+
+from . import fast_path
 
 _FOR_INSPECT = ("__wrapped__", "__signature__")  # where it finds the source and the parameters
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -46,6 +49,8 @@ class Swap:
         self._attributes = {name: vars(function)[name] for name in _FOR_INSPECT if name in vars(function)}
         self._original = _copy(function)
         self.call = build(self._original)
+        if (shortcut := fast_path.in_front_of(self.call)) is not self.call:  # which has no defaults to follow
+            vars(self)["replacement"] = repeat(shortcut).__next__
         function.__code__ = _forwarder_for(function.__code__, self)
         vars(function).update(__wrapped__=self._original, __signature__=_Signature.of(self._original))
 

@@ -14,6 +14,8 @@ from typing import Any
 
 from wrapt import BaseObjectProxy
 
+from . import fast_path
+
 
 class Proxy(BaseObjectProxy):
     """Each has a class of its own, whose `__call__` is the replacement itself: one Python frame for each call."""
@@ -38,13 +40,14 @@ class Proxy(BaseObjectProxy):
 
 def call_of(stand_in: object) -> Callable[..., Any] | None:
     """What a stand-in from this file hands its arguments to."""
+    stand_in = fast_path.behind(stand_in)
     kind = type(stand_in)
     if vars(kind).get("__module__") != __name__:
         return None
     return vars(stand_in)["_self_call"].__func__ if issubclass(kind, type) else kind.__call__
 
 
-def for_callable(original: Any, target: str, call: Callable[..., Any]) -> Proxy:
+def for_callable(original: Any, target: str, call: Callable[..., Any]) -> Any:
     members: dict[str, Any] = {"__call__": staticmethod(call), "_self_target": target, "__module__": __name__}
     if hasattr(type(original), "__get__"):  # a builtin function does not bind as a class attribute; a method does
         update_wrapper(call, original, updated=())  # a bound method takes its name and its text from here
@@ -54,7 +57,8 @@ def for_callable(original: Any, target: str, call: Callable[..., Any]) -> Proxy:
 
         members["__get__"] = bind
     # The class's name shows in error texts, and torch.compile's cache knows builtins by it.
-    return type(type(original).__name__, (Proxy,), members)(original)
+    proxy = type(type(original).__name__, (Proxy,), members)(original)
+    return fast_path.in_front_of(call, proxy, binds="__get__" in members)
 
 
 def for_class(original: type, target: str, call: Callable[..., Any], backing: Callable[[], type | None]) -> type:

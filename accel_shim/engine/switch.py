@@ -6,19 +6,19 @@ from contextvars import ContextVar
 
 from ..state import state
 
-_suspended = ContextVar("accel_shim_suspended", default=False)
-is_suspended = _suspended.get  # for the hot paths, which cannot afford a Python call
+SUSPENDED = ContextVar("accel_shim_suspended", default=False)
+is_suspended = SUSPENDED.get  # for the hot paths, which cannot afford a Python call
 
 
 def active() -> bool:
-    return state.on and not _suspended.get()
+    return state.on and not SUSPENDED.get()
 
 
 @contextmanager
 def suspended() -> Iterator[None]:
     """In this thread or task, everything behaves as if unpatched."""
-    token = _suspended.set(True)
+    token = SUSPENDED.set(True)
     try:
         yield
     finally:
-        _suspended.reset(token)
+        SUSPENDED.reset(token)

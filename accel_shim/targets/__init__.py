@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ..engine import fast_path
 from ..settings import Settings, forced_device
 from ..state import Lasting, state
 from . import detection, visibility
@@ -65,6 +66,7 @@ def is_confirmed() -> bool:
 def start_using(target: Target) -> None:
     target.in_use = True
     state.host_is_card = state.on and target.type == "cpu"
+    fast_path.forget()
     for callback in state[_Choice].on_first_use:
         callback()
 

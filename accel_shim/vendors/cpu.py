@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from ..engine import fast_path
 from ..targets import visibility
 from ..targets.memory import as_stats, cuda_keys, host_memory
 from ..targets.target import Target
@@ -22,6 +23,7 @@ class Host(Target):
     """The CPU. Every card is the host, and its memory figures are those of this process."""
 
     has_bfloat16 = True
+    keeps_to_first_card = True  # in every thread
     _sampled_peak = 0
 
     def __init__(self, *args: Any) -> None:
@@ -47,6 +49,9 @@ class Host(Target):
 
     def select(self, card: int) -> None:
         self._selected.card = card
+        if card and self.keeps_to_first_card:
+            self.keeps_to_first_card = False
+            fast_path.forget()
 
     def synchronize(self, card: int) -> None:
         """The host's work is done when the call that asked for it returns."""

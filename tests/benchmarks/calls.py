@@ -1,45 +1,37 @@
 """What a call costs, as a ratio to unpatched torch. Prints a Markdown table: `make bench`.
 
-One process takes turns between unpatched torch, the shim and two baselines, so that the machine's drift hits all
-alike. A figure is the median of the rounds' ratios. The shim runs the CUDA spelling; the others, the hand-ported one.
+One process takes turns between unpatched torch and the shim's two paths, so that the machine's drift hits all alike.
+A figure is the median of the rounds' ratios. The shim runs the CUDA spelling, and unpatched torch the hand-ported one.
 """
 
+import os
 import statistics
 import sys
 import timeit
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from unittest import mock
 
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
 import accel_shim
-from accel_shim.engine import proxies
+from accel_shim.engine import fast_path
 
 ROUNDS = int(sys.argv[1]) if len(sys.argv) > 1 else 101
 REAL = accel_shim.device()
 
 
 @contextmanager
-def plain_closures():
-    """The least that any wrapper written in Python can cost: these translate nothing."""
-
-    def wrapped(original):
-        return lambda *args, **kwargs: original(*args, **kwargs)
-
-    with ExitStack() as stack:
-        for owner, name in ((torch, "empty"), (torch.Tensor, "to")):
-            stack.enter_context(mock.patch.object(owner, name, wrapped(getattr(owner, name))))
+def native():
+    with accel_shim.apply():
+        if not fast_path.is_on():
+            sys.exit(f"The fast path is {fast_path.describe()}.")
         yield
 
 
 @contextmanager
-def empty_proxies():
-    """The same closures behind the shim's stand-in, which equals the function that it wraps."""
-    originals = torch.empty, torch.Tensor.to
-    with plain_closures():
-        torch.empty = proxies.for_callable(originals[0], "torch:empty", torch.empty)
-        torch.Tensor.to = proxies.for_callable(originals[1], "torch:Tensor.to", torch.Tensor.to)
+def python():
+    with mock.patch.dict(os.environ, ACCEL_SHIM_FAST_PATH="0"), accel_shim.apply():
         yield
 
 
@@ -50,7 +42,7 @@ def language_model():
 
 
 trained, frozen = language_model(), language_model().eval()
-optimizer, batch, x = torch.optim.AdamW(trained.parameters()), torch.randint(256, (4, 32)), torch.ones(1, device=REAL)
+optimizer, batch = torch.optim.AdamW(trained.parameters()), torch.randint(256, (4, 32))
 
 
 def step(device):
@@ -66,26 +58,26 @@ def generate(device):
     frozen.generate(prompt, attention_mask=torch.ones_like(prompt), pad_token_id=0, **lengths)
 
 
-CASES = {  # statement -> calls in one timing
-    "x + x": 2000,
-    "torch.empty(1)": 2000,
-    "torch.empty(1, device=real)": 2000,
-    "torch.empty(1, device=cuda)": 2000,
-    "x.to(real)": 2000,
-    "x.to(cuda)": 2000,
-    "step(cuda)": 1,
-    "generate(cuda)": 1,
-}
-WAYS = {"unpatched": nullcontext, "shim": accel_shim.apply, "closure": plain_closures, "proxy": empty_proxies}
+CALLS = ("torch.empty(1)", "torch.empty(1, device=cuda)", "x.to(cuda)", "x.to(real)", "x.to(torch.float32)")
+QUESTIONS = ("x.is_cuda", "torch.cuda.is_available()")
+INSIDE_TORCH = ("x.device.type", "here == there", "here == meta")
+PROGRAMS = ("step(cuda)", "generate(cuda)")
+CASES = ("x + x", *CALLS, *QUESTIONS, *INSIDE_TORCH, *PROGRAMS)
+WAYS = {"unpatched": nullcontext, "native": native, "python": python}
 
 
 def one_round(order):
     seconds = {}
     for way in order:
-        names = globals() | {"real": REAL, "cuda": torch.device("cuda") if way == "shim" else REAL}
         with WAYS[way]():
-            for statement, calls in CASES.items():
-                seconds[way, statement] = min(timeit.repeat(statement, globals=names, number=calls, repeat=4)) / calls
+            cuda = REAL if way == "unpatched" else torch.device("cuda")
+            x = torch.ones(1, device=cuda)  # on the card already, so that a move copies nothing
+            names = globals() | {"real": accel_shim.device(), "cuda": cuda, "x": x, "meta": torch.device("meta")}
+            names |= {"here": x.device, "there": x.device}
+            for statement in CASES:
+                calls = 1 if statement in PROGRAMS else 2000
+                caller = names | {"__name__": "torch.nn"} if statement in INSIDE_TORCH else names
+                seconds[way, statement] = min(timeit.repeat(statement, globals=caller, number=calls, repeat=4)) / calls
     return seconds
 
 
@@ -94,14 +86,15 @@ def main():
     ways = list(WAYS)
     rounds = [one_round(ways[turn % len(ways) :] + ways[: turn % len(ways)]) for turn in range(ROUNDS)]
     print(f"On {REAL}, torch {torch.__version__}, {ROUNDS} rounds\n")
-    print("| Call | Unpatched, µs | Shim | Plain closure | Empty proxy |\n|---|---:|---:|---:|---:|")
+    print("| Call | Unpatched, ns | Native | Added, ns | Python |\n|---|---:|---:|---:|---:|")
     for statement in CASES:
-        cost = statistics.median(times["unpatched", statement] for times in rounds) * 1e6
-        ratios = (
+        cost = statistics.median(times["unpatched", statement] for times in rounds) * 1e9
+        fast, slow = (
             statistics.median(times[way, statement] / times["unpatched", statement] for times in rounds)
             for way in ways[1:]
         )
-        print(f"| `{statement}` | {cost:,.2f} | {' | '.join(f'{ratio:.2f}' for ratio in ratios)} |")
+        name = f"`{statement}`" + ", inside torch" * (statement in INSIDE_TORCH)
+        print(f"| {name} | {cost:,.0f} | {fast:.2f} | {(fast - 1) * cost:,.0f} | {slow:.2f} |")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from ...engine.patch import MISSING, Function
-from .narrowing import cannot_hold_wide, is_wide, narrow, narrowing
+from ..shortcuts import only_for
+from .narrowing import WIDE, cannot_hold_wide, is_wide, narrow, narrowing
 
 # Those of torch's operators that programs ask to compute in a wider dtype than their input's.
 _ACCUMULATING = ("sum", "nansum", "mean", "nanmean", "prod", "cumsum", "cumprod", "softmax", "log_softmax")
@@ -40,7 +41,7 @@ def _moving(original: Function) -> Function:
             args, kwargs = _narrowed(args, kwargs)
         return original(self, *args, **kwargs)
 
-    return to
+    return only_for(WIDE, to, original, inherited=True)
 
 
 def _is_dtype(value: Any) -> bool:
@@ -67,7 +68,7 @@ def _computing(original: Function) -> Function:
                 args, kwargs = _narrowed(args, kwargs)
         return original(*args, **kwargs)
 
-    return compute
+    return only_for(WIDE, compute, original)
 
 
 PATCHES = [

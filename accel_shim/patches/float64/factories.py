@@ -10,9 +10,11 @@ from ...engine import switch
 from ...engine.patch import Function, needing
 from ..function_modes import LISTS_MODES, has_default_device, unobserved
 from ..placement.factories import factory_targets
-from .narrowing import cannot_hold_wide, is_wide, narrow, narrowing
+from ..shortcuts import only_for
+from .narrowing import WIDE, cannot_hold_wide, is_wide, narrow, narrowing
 
 _FROM_DATA = ("tensor", "as_tensor", "asarray")
+_FROM_SIZES = ("empty", "empty_strided", "zeros", "ones", "full", "eye", "rand", "randn", "randint", "randperm")
 # These take no dtype, and Tensor.new has the dtype of a tensor that exists already.
 _UNTYPED = ("torch:Tensor.new", "torch.utils.dlpack:from_dlpack")
 
@@ -36,7 +38,9 @@ def _narrowing(original: Function) -> Function:
                 kwargs["dtype"] = narrow(dtype)
         return original(*args, **kwargs)
 
-    return factory
+    if from_data:
+        return factory
+    return only_for(WIDE, factory, original, default=True, inherited=name not in _FROM_SIZES)
 
 
 def _source(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

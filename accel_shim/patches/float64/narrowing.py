@@ -20,6 +20,7 @@ _NARROWER: dict[object, torch.dtype] = {
     float: torch.float32,  # torch reads Python's types as the wide ones
     complex: torch.complex64,
 }
+WIDE = tuple(_NARROWER)
 
 
 def is_wide(dtype: Any) -> bool:

@@ -16,15 +16,17 @@ from typing import Any
 import torch
 
 from ... import targets
-from ...engine import askers, call_log, callers, locations, running_line, static_types, switch
+from ...engine import askers, call_log, callers, fast_path, locations, running_line, static_types, switch
 from ...engine.callers import Role
 from ...engine.changes import Effect
 from ...engine.patch import EMULATED, Absent, Patch
 from ...state import state
 from ..declare import on_host
+from ..shortcuts import kind_of
 from .names import CardName, HostName, say_it_is_not_cuda
 
 _CARDS = range(128)  # all that a torch.device can number
+_COMPARISONS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__")
 _MOST_KEYS = 500  # a larger table holds data
 
 
@@ -88,8 +90,20 @@ def _members(target: str) -> dict[str, Any]:
             return real
         return _alias(real) if tests_text(running_line.of(frame)) else real
 
-    members = {"type": property(kind), "__eq__": equal, "__ne__": differs, "__str__": text}
-    return members if target == "cpu" else members | {"__hash__": hashed}
+    def fixed_kind(frame: FrameType, device: torch.device) -> Any:
+        name = real_type(device)
+        if name == "privateuseone" or (name == target and locations.is_pythons(frame.f_code.co_filename)):
+            return NotImplemented
+        return _alias(name) if name == target and askers.is_heard_by(frame) else name
+
+    fast_path.offer(kind, "type_name", None, fixed_kind)
+    members = {"type": property(fast_path.in_front_of(kind)), "__str__": text}
+    members |= {"__eq__": equal, "__ne__": differs} | ({} if target == "cpu" else {"__hash__": hashed})
+    if fast_path.is_on():  # a class has one slot for all six comparisons
+        fast_path.native.use_twins(kind_of(torch.device("cuda")), (equal, differs, on_target))
+        slots = [*_COMPARISONS, *members.keys() & {"__hash__"}]
+        members |= {name: fast_path.native.slot_like(own[name]) for name in slots}
+    return members
 
 
 def _is_told(frame: FrameType) -> bool:

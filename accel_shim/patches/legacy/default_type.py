@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from ... import targets
-from ...engine import call_log, callers, switch
+from ...engine import call_log, callers, fast_path, switch
 from ...engine.callers import Role
 from ...engine.changes import Decorate, UndoStack, Wrap
 from ...engine.patch import EMULATED, Change, Function, Installed, Patch
@@ -83,11 +83,13 @@ class _Follow:
 
     def install(self, patch: Patch) -> Installed:
         build: Callable[[Function], Function] = lambda original: _following(original, patch.path)  # noqa: E731
-        proxy_class: Any = type(pkgutil.resolve_name(patch.target))
+        found = pkgutil.resolve_name(patch.target)
+        proxy_class: Any = type(fast_path.behind(found))
         if not issubclass(proxy_class, Proxy):
             return Decorate(build).install(patch)
         call = vars(proxy_class)["__call__"]
         installed = UndoStack()
+        installed.enter_context(fast_path.paused(found))
         installed.callback(setattr, proxy_class, "__call__", call)
         proxy_class.__call__ = staticmethod(call_log.attributed(patch, build(call.__func__)))
         return installed

@@ -42,8 +42,8 @@ def side_for(device: Any) -> int | None:
     is_cuda, card = parse(device)
     if is_cuda:
         return targets.current().current() if card is None else card
-    for side, tagged in list(state[_Tagged].items()):
-        if device is tagged:
+    for side, known in list(tagged().items()):
+        if device is known:
             return side
     if not _is_cpu(device):
         return None
@@ -55,16 +55,30 @@ def side_for(device: Any) -> int | None:
     return _meant_by(device, frame)
 
 
+def fixed_side(frame: FrameType, device: Any) -> Any:
+    """side_for(), if it is the same whenever this line passes this device. Else NotImplemented."""
+    is_cuda, card = parse(device)
+    if is_cuda:
+        is_fixed = card is not None or getattr(targets.current(), "keeps_to_first_card", False)
+    else:
+        is_fixed = not frame.f_code.co_filename.startswith(_WRAPPERS)
+    return side_for(device) if is_fixed else NotImplemented
+
+
+def tagged() -> dict[int, torch.device]:
+    return state[_Tagged]
+
+
 def tagged_for_module(device: Any) -> torch.device | None:
     """What a module's tensors are moved to, in place of the device that Module.to was given."""
     if parse(device)[0]:
         side = side_for(device)
     elif _is_cpu(device):
-        side = next((side for side, tagged in list(state[_Tagged].items()) if device is tagged), None)
+        side = next((side for side, known in list(tagged().items()) if device is known), None)
         side = max(_meant_by(device, callers.call_site()), BESIDE) if side is None else side
     else:
         return None
-    return state[_Tagged].setdefault(side, torch.device("cpu"))  # type: ignore[arg-type]
+    return tagged().setdefault(side, torch.device("cpu"))  # type: ignore[arg-type]
 
 
 def is_by_module() -> bool:

@@ -15,7 +15,7 @@ from ...engine.switch import is_suspended
 from ...state import state
 from ...targets.translation import translate
 from ..dispatcher import aten_ops
-from . import destinations, sides
+from . import destinations, shortcuts, sides
 from .allocation import raise_if_out_of_memory
 from .pinning import drop_pinning
 
@@ -86,17 +86,14 @@ def _placing(original: Function) -> Function:
                 raise_if_out_of_memory(error)
             raise
         if state.host_is_card and (shares or placed is not device):
-            return _on_its_side(made, device, shares and not (args and isinstance(args[0], (list, tuple))))
+            side = destinations.side_for(device) if destinations.are_in_use() else None
+            return made if side is None else finish(args[0] if args else None, made, side)
         return made
 
-    return factory
+    def finish(source: Any, made: Any, side: int) -> Any:
+        return sides.bring(made, side) if shares and not isinstance(source, (list, tuple)) else sides.mark(made, side)
 
-
-def _on_its_side(made: Any, device: Any, may_be_shared: bool) -> Any:
-    side = destinations.side_for(device) if destinations.are_in_use() else None
-    if side is None:
-        return made
-    return sides.bring(made, side) if may_be_shared else sides.mark(made, side)
+    return shortcuts.offer(factory, original, finish, shares=shares)
 
 
 PATCHES = [

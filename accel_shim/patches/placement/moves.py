@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
+from types import FrameType
 from typing import Any
 
 import torch
 
 from ... import targets
-from ...engine import call_log, callers, layers, switch
+from ...engine import call_log, callers, fast_path, layers, switch
 from ...engine.arguments import Call
 from ...engine.callers import Role
 from ...engine.changes import Assign, Decorate, Replace, Wrap
@@ -17,7 +19,8 @@ from ...state import state
 from ...targets.translation import card_of, is_on_target, parse, translate
 from ..declare import on_accelerator, on_host
 from ..function_modes import unobserved
-from . import destinations, sides
+from ..shortcuts import kind_of
+from . import destinations, shortcuts, sides
 from .allocation import allocate, raise_if_out_of_memory
 
 
@@ -48,7 +51,7 @@ def _moving(original: Function) -> Function:
         placed = translate(asked)
         return _move(original, (self,), kwargs if placed is asked else kwargs | {"device": placed}, asked, placed)
 
-    return to
+    return shortcuts.offer(to, original, _finish, is_move=True)
 
 
 def _move(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], asked: Any, placed: Any) -> Any:
@@ -59,8 +62,10 @@ def _move(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], ask
 def arrive(source: Any, moved: Any, asked: Any) -> Any:
     """Finish a move that torch has made from the CPU to the CPU."""
     side = destinations.side_for(asked) if destinations.are_in_use() else None
-    if side is None:
-        return moved
+    return moved if side is None else _finish(source, moved, side)
+
+
+def _finish(source: Any, moved: Any, side: int) -> Any:
     if moved is not source:
         return sides.mark(moved, side)
     return allocate(sides.bring, (source, side, destinations.is_by_module()), {})
@@ -123,6 +128,13 @@ def _packed_is_cuda(original: Any) -> property:
     return property(lambda packed: packed.data.is_cuda, doc=original.__doc__)  # a frame of ours is not the caller
 
 
+def _kind_that_is_cuda(frame: FrameType, _: None) -> Any:
+    role = callers.fixed_role(frame, "is_cuda")
+    if role is None or not switch.active():
+        return NotImplemented
+    return kind_of(torch.device(targets.detected().type)) if role is Role.APPLICATION else None
+
+
 class _IsCuda(property):
     """Stands where torch's own descriptor stood, and looks like it to `__torch_function__`."""
 
@@ -136,7 +148,8 @@ class _IsCuda(property):
             with unobserved():  # a subclass has been asked once already
                 return tensor.device.type == targets.detected().type
 
-        super().__init__(is_cuda, lambda tensor, value: original.__set__(tensor, value))
+        fast_path.offer(is_cuda, "is_on_target", original.__get__, _kind_that_is_cuda, attrgetter("device"))
+        super().__init__(fast_path.in_front_of(is_cuda), lambda tensor, value: original.__set__(tensor, value))
         # An override is handed `Tensor.is_cuda.__get__`, and may hold it in a table that is older than apply().
         vars(self).update(__get__=original.__get__, __doc__=original.__doc__, __objclass__=original.__objclass__)
         self.__name__ = original.__name__

@@ -7,9 +7,13 @@ from typing import Any, NoReturn
 import torch
 
 from ... import targets
-from ...engine.changes import Wrap
+from ...engine import fast_path
+from ...engine.callers import Role
+from ...engine.changes import Question, Wrap
 from ...engine.patch import EMULATED, IGNORED, ROUTED, Function, Patch
 from ...errors import UnsupportedError
+from ...settings import Settings
+from ...state import state
 from ...targets import visibility
 from ...targets.translation import card_of, index_of, is_on_target, use
 from ..declare import cuda, forwarded, listed, nothing, probe, routed_else
@@ -17,6 +21,11 @@ from ..declare import cuda, forwarded, listed, nothing, probe, routed_else
 
 def _is_available() -> bool:
     return _device_count() > 0
+
+
+def _is_settled() -> bool:
+    """Until a card is used the program may hide them all, and only the patches of os.environ would see that."""
+    return targets.current().in_use or not state[Settings].skip
 
 
 def _device_count() -> int:
@@ -86,6 +95,8 @@ def _exporting(original: Function, environment: Any, name: Any, /, *value: Any) 
     original(environment, name, *value)
     if name in (visibility.VISIBLE, visibility.ALLOCATOR):
         targets.follow_environment()
+    if isinstance(name, str) and "VISIBLE" in name:
+        fast_path.forget()
 
 
 _SELECT = "torch.accelerator.set_device_index(i)"
@@ -93,7 +104,13 @@ _WITHIN = "with torch.accelerator.device_index(i):"
 _SELECTS = routed_else("set_device", EMULATED)
 _EXPORTS = "a CUDA_VISIBLE_DEVICES that Python sets goes on to the vendor's variable"
 PATCHES = [
-    probe("is_available", _is_available, EMULATED, "True in application code", 'accel_shim.device().type != "cpu"'),
+    Patch(
+        "torch.cuda:is_available",
+        Question(_is_available, Role.APPLICATION, _is_settled),
+        EMULATED,
+        "True in application code",
+        'accel_shim.device().type != "cpu"',
+    ),
     probe(
         "device_count",
         _device_count,
@@ -132,6 +149,6 @@ PATCHES = [
     ),
     forwarded("ipc_collect", nothing, IGNORED, "frees memory shared between processes"),
     probe("_lazy_init", _untranslated, EMULATED, "a clear error for a call that was not translated"),
-    Patch("os:_Environ.__setitem__", Wrap(_exporting), ROUTED, _EXPORTS, only_on=lambda v: bool(v.visible_variables)),
-    Patch("os:_Environ.__delitem__", Wrap(_exporting), ROUTED, _EXPORTS, only_on=lambda v: bool(v.visible_variables)),
+    Patch("os:_Environ.__setitem__", Wrap(_exporting), ROUTED, _EXPORTS),
+    Patch("os:_Environ.__delitem__", Wrap(_exporting), ROUTED, _EXPORTS),
 ]

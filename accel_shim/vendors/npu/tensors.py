@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ... import targets
-from ...engine import switch
+from ...engine import fast_path, switch
 from ...engine.changes import Decorate, Wrap
 from ...engine.patch import EMULATED, MISSING, Function, Patch
 from ...targets.float64 import is_incidental
@@ -62,7 +62,7 @@ def _taking_layouts(original: Function) -> Function:
             return original(*args)
         return _call_with_layout(original, args, kwargs) if "memory_format" in kwargs else original(*args, **kwargs)
 
-    return call
+    return fast_path.offer(call, "unless", original, _CHANNELS_LAST, None, None)
 
 
 def _would_be_narrowed(tensor: Any, dtype: Any) -> bool:
@@ -88,13 +88,13 @@ def _moving(original: Function) -> Function:
             args = (self, first, *rest)
         return _call_with_layout(original, args, kwargs) if "memory_format" in kwargs else original(*args, **kwargs)
 
-    return to
+    return fast_path.offer(to, "unless", original, (*_CHANNELS_LAST, float64, float), None, None)
 
 
 def _double(original: Function, self: Any, /, **options: Any) -> Any:
     if _would_be_narrowed(self, torch.float64):
         return torch.Tensor.to(self, torch.float64, **options)
-    return _taking_layouts(original)(self, **options)
+    return _call_with_layout(original, (self,), options) if "memory_format" in options else original(self, **options)
 
 
 def _type(original: Function, self: Any, /, *args: Any, **options: Any) -> Any:

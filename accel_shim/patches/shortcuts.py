@@ -1,0 +1,34 @@
+"""What the C extension needs to know of torch."""
+
+from __future__ import annotations
+
+from operator import attrgetter
+from typing import Any
+
+import torch
+
+from ..engine import fast_path
+from ..engine.fast_path import Wrapper
+
+
+def torchs() -> tuple[Any, ...] | None:
+    """For fast_path.configure(), once it is seen that a device's first byte is its type."""
+    modes_are_on = getattr(torch._C, "_is_torch_function_mode_enabled", None)
+    if not (fast_path.native and modes_are_on):
+        return None
+    kinds = [{kind_of(torch.device(name, card)) for card in (None, 0, 3)} for name in ("cpu", "cuda", "meta", "xpu")]
+    if any(len(each) > 1 for each in kinds) or len(set().union(*kinds)) < len(kinds):
+        return None
+    return torch.device, torch.dtype, torch.Tensor, torch.nn.Parameter, modes_are_on
+
+
+def kind_of(device: torch.device) -> int:
+    return fast_path.native.kind_of(device)
+
+
+def only_for(
+    triggers: tuple[Any, ...], wrapper: Wrapper, original: Any, *, default: bool = False, inherited: bool = False
+) -> Wrapper:
+    """Say that `wrapper` acts only on these arguments: or on such a dtype, as torch's default or the first tensor's."""
+    probes = torch.get_default_dtype if default else None, attrgetter("dtype") if inherited else None
+    return fast_path.offer(wrapper, "unless", original, triggers, *probes)
