@@ -17,6 +17,7 @@ from .engine import environ, import_hooks
 from .engine.registry import PatchStatus
 from .engine.switch import suspended
 from .settings import Settings
+from .standins import early
 from .state import state
 
 if TYPE_CHECKING:
@@ -137,6 +138,7 @@ def _put_in_force(wanted: Settings, all_or_nothing: bool) -> None:
         _update_session(all_or_nothing)
     else:
         import_hooks.when_imported("torch", _on_import_of_torch)
+        early.start()
 
 
 def _on_import_of_torch() -> None:

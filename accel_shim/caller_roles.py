@@ -5,23 +5,6 @@ import torch
 from . import vendors
 from .targets.target import Target
 
-# These know the real device, or would go looking for NVIDIA's kernels if told that CUDA is here.
-LIBRARIES = (
-    "accelerate",
-    "apex",
-    "bitsandbytes",
-    "cupy",
-    "deepspeed",
-    "flash_attn",
-    "intel_extension_for_pytorch",
-    "kernels",
-    "torchao",
-    "transformers",
-    "triton",
-    "vllm",
-    "xformers",
-)
-
 
 def framework(target: Target) -> list[str]:
     """torch and the vendors' plugins, whose own calls to torch.cuda reach the original functions."""

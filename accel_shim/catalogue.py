@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from importlib import import_module
 
-from . import extensions, integrations, patches
+from . import extensions, integrations, patches, standins
 from .engine.patch import Patch
 from .settings import refuse_unknown_patches
 
@@ -15,7 +15,7 @@ GROUPS = tuple(dict.fromkeys([*patches.GROUPS, VENDORS, STANDINS, *integrations.
 
 def core() -> dict[str, list[Patch]]:
     """What needs no other library, in the order of applying: of two patches of one attribute, the later is outside."""
-    from . import standins, vendors
+    from . import vendors
 
     groups = {group: list(import_module(f"{patches.__name__}.{group}").PATCHES) for group in patches.GROUPS}
     return groups | {VENDORS: vendors.quirks(), STANDINS: standins.PATCHES, EXTENSIONS: extensions.added_patches()}
@@ -31,7 +31,7 @@ def everything() -> dict[str, list[Patch]]:
 
 def refuse_unknown_groups(skip: Iterable[str]) -> None:
     """Patch names are dotted, and only known once torch is here. A mistyped group need not wait for that."""
-    refuse_unknown_patches([name for name in skip if "." not in name], GROUPS)
+    refuse_unknown_patches([name for name in skip if "." not in name], (*GROUPS, *standins.NAMES))
 
 
 def refuse_unknown_names(skip: Iterable[str]) -> None:

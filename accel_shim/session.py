@@ -8,6 +8,7 @@ from functools import partial
 
 from . import caller_roles, catalogue, extensions, integrations, other_shims, targets, vendors
 from .engine import askers, call_log, callers, environ, fast_path, import_hooks, notices, versions
+from .engine.libraries import LIBRARIES
 from .engine.patch import Patch
 from .engine.registry import PatchStatus, Registry
 from .errors import SettingError
@@ -120,7 +121,7 @@ class Session:
 
     def _assign_roles(self) -> None:
         settings, vendor = state[Settings], self.target.vendor
-        libraries = set(caller_roles.LIBRARIES) - settings.cuda_only
+        libraries = set(LIBRARIES) - settings.cuda_only
         callers.configure(caller_roles.framework(self.target), libraries, settings.truthful)
         askers.configure([vendor.type, vendor.backend])
 

@@ -16,11 +16,6 @@ from support import marks
 from accel_shim import sim
 
 TESTS = Path(__file__).resolve().parent
-FAIL_ON_MPS = (
-    "test_amp.py::test_cudas_rule_for_each_op[interpolate]",
-    "test_checkpoints.py::test_safetensors[mps:0]",
-    "test_memory.py::test_a_peak_between_two_queries_is_seen_until_it_is_reset",
-)
 
 
 def runs():
@@ -32,8 +27,7 @@ def runs():
     if not sim.supported():
         print("The simulator does not support this torch or platform, so only the CPU is tested.")
         return
-    yield from ([f"--target={name}"] for name in reversed(sim.PROFILES) if name not in ("npu", "mps"))
-    yield ["--target=mps", *(f"--deselect=tests/cuda/{test}" for test in FAIL_ON_MPS)]
+    yield from ([f"--target={name}"] for name in reversed(sim.PROFILES) if name != "npu")
     other_cards = {}  # such as "minimal:2", with the files that ask for it
     for file in sorted(TESTS.rglob("test_*.py")):
         for name in {name for mark in marks.in_file(file) for name in mark.names if ":" in name}:

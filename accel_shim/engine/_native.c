@@ -91,7 +91,7 @@ static PyObject *answer_at(PyFrameObject *frame, PyObject *ask, PyObject *value,
 
 // The shortcuts
 
-enum { PLACEMENTS, IS_MOVE, SHARES, ON_ERROR, ASK_SIDE, TAGGED, STORAGE_OF, MARK, FINISH };
+enum { PLACEMENTS, IS_MOVE, SHARES, ON_ERROR, ASK_SIDE, TAGGED, STORAGE_OF, MARK, IS_TRACING, FINISH };
 
 static PyObject *side_of(Shortcut *self, PyObject *device) {
   PyObject *side, *tagged;
@@ -100,19 +100,30 @@ static PyObject *side_of(Shortcut *self, PyObject *device) {
   return answer_at(PyEval_GetFrame(), PARAMETER(ASK_SIDE), device, PyObject_Hash(device));
 }
 
-// Marks a new tensor, or finds that a source is on its side already. Takes `made`. sides.py has the numbers.
+enum { HOST = -1, BESIDE = -2 };  // as in sides.py
+
+// The storage of a plain tensor, if it has one.
+static PyObject *storage_of(Shortcut *self, PyObject *tensor) {
+  PyObject *storage = is_unobserved(tensor) ? PyObject_CallOneArg(PARAMETER(STORAGE_OF), tensor) : NULL;
+  if (!storage) PyErr_Clear();
+  return storage;
+}
+
+static int is_there(Shortcut *self, PyObject *tensor, PyObject *side) {
+  PyObject *storage = storage_of(self, tensor), *known = storage ? PyObject_GetAttr(storage, PARAMETER(MARK)) : NULL;
+  if (!known) PyErr_Clear();
+  int found = known && PyLong_Check(known) && (PyLong_AsLong(side) == BESIDE ? PyLong_AsLong(known) != HOST : known == side);
+  Py_XDECREF(known), Py_XDECREF(storage);
+  return found;
+}
+
+// Marks a new tensor, or finds that a source is on its side already. Takes `made`.
 static PyObject *on_its_side(Shortcut *self, PyObject *source, PyObject *made, PyObject *side) {
-  enum { HOST = -1, BESIDE = -2 };
-  long wanted = PyLong_AsLong(side);
-  int is_new = PARAMETER(SHARES) == Py_False && made != source, is_done = 0;
-  if ((is_new || made == source) && wanted >= BESIDE && is_unobserved(made)) {
-    PyObject *storage = PyObject_CallOneArg(PARAMETER(STORAGE_OF), made);
-    PyObject *known = storage && !is_new ? PyObject_GetAttr(storage, PARAMETER(MARK)) : NULL;
-    if (storage && is_new) is_done = PyObject_SetAttr(storage, PARAMETER(MARK), side) == 0;
-    if (known && PyLong_Check(known)) is_done = wanted == BESIDE ? PyLong_AsLong(known) != HOST : known == side;
-    Py_XDECREF(known), Py_XDECREF(storage);
-    if (!is_done) PyErr_Clear();
-  }
+  int is_new = PARAMETER(SHARES) == Py_False && made != source && PyLong_AsLong(side) >= BESIDE;
+  PyObject *storage = is_new ? storage_of(self, made) : NULL;
+  int is_done = storage ? PyObject_SetAttr(storage, PARAMETER(MARK), side) == 0 : made == source && is_there(self, made, side);
+  Py_XDECREF(storage);
+  PyErr_Clear();
   if (!is_done) Py_SETREF(made, PyObject_CallFunctionObjArgs(PARAMETER(FINISH), source, made, side, NULL));
   return made;
 }
@@ -146,6 +157,9 @@ static PyObject *placing(Shortcut *self, CALL) {
   if ((placed != Py_None || may_change_side) && is(PyObject_GetAttr(state, host_is_card_name), Py_True))
     side = side_of(self, device);
   if (!side || side == Py_NotImplemented) return Py_DECREF(placed), side ? SLOW : NULL;
+  if (side != Py_None && PARAMETER(IS_MOVE) == Py_True && count + named == 2 && is_there(self, args[0], side) &&
+      is(PyObject_CallNoArgs(PARAMETER(IS_TRACING)), Py_False))
+    return Py_DECREF(placed), Py_NewRef(args[0]);  // torch would move it from the CPU to the CPU
   memcpy(changed, args, (count + named) * sizeof *args);
   changed[at] = placed == Py_None ? device : placed;
   PyObject *made = PyObject_Vectorcall(self->original, changed, count, names);
@@ -208,7 +222,7 @@ static PyObject *type_name(Shortcut *self, CALL) {
 }
 
 static struct { const char *name; PyObject *(*call)(Shortcut *, CALL); Py_ssize_t parameters; } kinds[] = {
-    {"placing", placing, 9}, {"unless", unless, 3}, {"question", question, 1}, {"is_on_target", is_on_target, 2},
+    {"placing", placing, 10}, {"unless", unless, 3}, {"question", question, 1}, {"is_on_target", is_on_target, 2},
     {"type_name", type_name, 1}, {NULL}};
 
 // A shortcut looks like its wrapper in every other way

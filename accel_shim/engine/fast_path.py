@@ -40,7 +40,7 @@ class _Use:
 
 
 def configure(torchs: tuple[Any, ...] | None, is_counting: bool) -> None:
-    """`torchs` is the device, dtype, tensor and parameter classes and a test for modes, or None if torch has changed."""
+    """`torchs` is what patches/shortcuts.py gives."""
     obstacles = {
         "the C extension was not built": native is None,
         "ACCEL_SHIM_FAST_PATH turns the C extension off": not state[Settings].fast_path,

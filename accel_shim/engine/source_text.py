@@ -42,8 +42,8 @@ class Source:
         for statement in re.finditer(_IMPORT, self.code):
             module, listed = statement[1], statement[2] or statement[3] or ""
             for words in filter(None, (re.findall(r"[\w.*]+", part) for part in listed.split(","))):
-                taken = (module, words[0]) if module else (words[0], "")
-                found.append(Import(*taken, words[-1], statement.start()))
+                source, name = (module, words[0]) if module else (words[0], "")
+                found.append(Import(source, name, words[-1], statement.start()))
         return found
 
     def search(self, pattern: str) -> re.Match[str] | None:

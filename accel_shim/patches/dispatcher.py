@@ -34,7 +34,7 @@ def find(name: str) -> Any:
     return getattr(getattr(getattr(torch.ops, namespace), packet, None), overload or "default", None)
 
 
-def has_kernel(name: str, *dispatch_keys: str) -> bool:
+def has_kernel(name: str, *dispatch_keys: Any) -> bool:
     """Whether the op has a kernel of its own for any of these keys."""
     is_defined = torch._C._dispatch_has_kernel(name)
     return is_defined and any(torch._C._dispatch_has_kernel_for_dispatch_key(name, each) for each in dispatch_keys)
@@ -68,6 +68,8 @@ def key_after(keys: Any, name: str) -> Any:
 
 def call_kernel(op: Any, dispatch_key: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Unlike `op.redispatch`, this takes back the numbers that a Python kernel is handed for `x / 2`."""
+    if not has_kernel(op.name(), dispatch_key):  # torch would go straight to the device's fallback
+        dispatch_key = next((key(each) for each in COMPOSITES if has_kernel(op.name(), each)), dispatch_key)
     return op._op_dk(dispatch_key, *args, **kwargs)
 
 
@@ -81,7 +83,7 @@ def excluding(name: str) -> AbstractContextManager[Any]:
 
 
 def without_autocast() -> AbstractContextManager[Any]:
-    return torch._C._DisableAutocast()  # type: ignore[return-value]
+    return torch._C._DisableAutocast()
 
 
 def unregister(library: torch.library.Library) -> None:

@@ -17,7 +17,7 @@ from .. import targets
 from ..engine import callers, notices, switch
 from ..engine.callers import Role
 from ..engine.changes import Assign, Wrap
-from ..engine.patch import EMULATED, ROUTED, UNSUPPORTED, Function, Patch
+from ..engine.patch import EMULATED, ROUTED, Function, Patch
 from ..targets.translation import card_of, index_of, parse, translate_type
 from . import deferred
 from .declare import cuda, routed_else
@@ -55,9 +55,31 @@ def _seeding(every_card: bool) -> Function:
     return manual_seed
 
 
-def _generator(device: Any) -> torch.Generator:
+def _generator(device: Any) -> Any:
     deferred.run()
-    return targets.current().generator(card_of(device))
+    card, generators = card_of(device), targets.current().default_generators()
+    return targets.current().generator(card) if generators else _CardsGenerator(card)
+
+
+class _CardsGenerator:
+    """A card's default generator, where the vendor hands none out. Trackers of random states set it."""
+
+    def __init__(self, card: int) -> None:
+        self._card, self.device = card, targets.current().device(card)
+
+    def get_state(self) -> torch.Tensor:
+        return _get_state(self._card)
+
+    def set_state(self, new_state: torch.Tensor) -> _CardsGenerator:
+        _set_state(new_state, self._card)
+        return self
+
+    def manual_seed(self, seed: int) -> _CardsGenerator:
+        targets.current().reseed(seed, self._card)
+        return self
+
+    def initial_seed(self) -> int:
+        return targets.current().generator(self._card).initial_seed()
 
 
 def _reseeding(every_card: bool) -> Function:
@@ -110,10 +132,9 @@ class _DefaultGenerators(Sequence[torch.Generator]):
             return ()
         deferred.run()
         target = targets.current()
-        generators = target.default_generators() if target.is_visible() else ()
-        if target.is_visible() and not generators:
-            raise target.lacks("default_generators", "Use torch.cuda.manual_seed, get_rng_state and set_rng_state.")
-        return generators
+        if not target.is_visible():
+            return ()
+        return target.default_generators() or tuple(map(_generator, range(target.count())))
 
     def __getitem__(self, index: Any) -> Any:
         return self._generators()[index]
@@ -169,7 +190,7 @@ PATCHES = [
     Patch(
         "torch.cuda:default_generators",
         Assign(lambda original: _DefaultGenerators()),
-        lambda vendor: EMULATED if vendor.type == "cpu" else routed_else("default_generators", UNSUPPORTED)(vendor),
+        routed_else("default_generators", EMULATED),
         "the cards' own generators",
     ),
     Patch(

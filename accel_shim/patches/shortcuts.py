@@ -16,7 +16,7 @@ def torchs() -> tuple[Any, ...] | None:
     modes_are_on = getattr(torch._C, "_is_torch_function_mode_enabled", None)
     if not (fast_path.native and modes_are_on):
         return None
-    kinds = [{kind_of(torch.device(name, card)) for card in (None, 0, 3)} for name in ("cpu", "cuda", "meta", "xpu")]
+    kinds = [{kind_of(torch.device(name + card)) for card in ("", ":3")} for name in ("cpu", "cuda", "meta", "xpu")]
     if any(len(each) > 1 for each in kinds) or len(set().union(*kinds)) < len(kinds):
         return None
     return torch.device, torch.dtype, torch.Tensor, torch.nn.Parameter, modes_are_on

@@ -25,12 +25,14 @@ def arm() -> None:
     """Activate when torch is imported, unless ACCEL_SHIM=0. Safe to call twice."""
     if word(TOGGLE) not in OFF:
         from ..engine import import_hooks
+        from ..standins import early
 
         if "ACCEL_SHIM_REPORT" in os.environ:  # here, for a parent that starts workers and never imports torch
             import time
 
             os.environ.setdefault(JOB_BEGAN, str(time.time()))
         import_hooks.when_imported("torch", _activate)
+        early.start()
 
 
 def is_armed() -> bool:
@@ -62,9 +64,10 @@ def _require_wrapt() -> None:
     except ModuleNotFoundError:
         found = "no wrapt"
     else:
-        if tuple(map(int, wrapt.__version__.split(".")[:2])) >= (2, 4):
+        version = getattr(wrapt, "__version__", "0")
+        if tuple(map(int, version.split(".")[:2])) >= (2, 4):
             return
-        found = f"wrapt {wrapt.__version__}"
+        found = f"wrapt {version}"
     from ..errors import SettingError
     from .environments import install_command
 

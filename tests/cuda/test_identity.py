@@ -9,7 +9,7 @@ import unittest.mock
 
 import pytest
 import torch
-from support.hardware import CARDS, accelerator, torchscript, two_cards
+from support.hardware import CARDS, accelerator, not_on_mps, torchscript, two_cards
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")
 FIRST = torch.device("cuda", 0)
@@ -207,12 +207,15 @@ def test_the_build_when_scripted():
     assert torch.jit.script(build)(torch.zeros(1)).item() == 3
 
 
+OWN_CLASS = not_on_mps("its ops raise a plain RuntimeError, in which the shim has no hand")
+
+
 @pytest.mark.parametrize(
     "allocate",
     [
         lambda: torch.empty(2**46, dtype=torch.uint8, device="cuda"),
-        pytest.param(lambda: torch.ones(1).cuda().repeat(2**44), marks=accelerator),
-        pytest.param(lambda: torch.ones(1).cuda().expand(2**22, 2**22).exp(), marks=accelerator),
+        pytest.param(lambda: torch.ones(1).cuda().repeat(2**44), marks=[accelerator, OWN_CLASS]),
+        pytest.param(lambda: torch.ones(1).cuda().expand(2**22, 2**22).exp(), marks=[accelerator, OWN_CLASS]),
     ],
 )
 def test_out_of_memory(allocate):

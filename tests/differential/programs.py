@@ -39,7 +39,7 @@ def recomputes_alike(x, reentrant):
 
 
 def outcome(source):
-    """All that a program could see: what it noted, and its tensors. A draw is known by the first draw that it equals."""
+    """All that a program saw: what it noted, and its tensors. A draw is known by the first draw that it equals."""
     seen, draws = [], []
 
     def drew(numbers):

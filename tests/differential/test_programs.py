@@ -1,6 +1,6 @@
 """Hypothesis writes CUDA programs. Each must agree on the CPU, on a card through the shim, and in the card's own name.
 
-With `--target real` on an NVIDIA card, the last two are CUDA itself. Two limits of the CPU are kept out of the programs:
+With `--target real` on an NVIDIA card, the last two are CUDA itself. Two limits of the CPU are kept out:
 a move within one side copies a tensor whose side is unknown, and the host and the card draw from one generator.
 """
 

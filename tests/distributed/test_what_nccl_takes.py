@@ -37,12 +37,13 @@ def test_a_whole_that_is_stacked(rank):
     assert_on_card(share, [2 * rank] * 3, rank)
 
 
-def test_a_sum_of_scaled_values(rank):
-    values = full((2,), rank + 1)
-    dist.all_reduce(values, dist._make_nccl_premul_sum(0.5))
-    assert_on_card(values, [1.5, 1.5], rank)
+@pytest.mark.targets("cpu", "minimal")
+def test_a_sum_of_scaled_values_names_the_way_out():
+    with pytest.raises(RuntimeError, match="Scale the tensor first"):  # torch does not show a kernel the factor
+        dist.all_reduce(full((2,), 1), dist._make_nccl_premul_sum(0.5))
 
 
+@pytest.mark.targets("cpu", "minimal")
 def test_float8_is_moved(rank):
     values = full((2,), rank + 1).to(torch.float8_e4m3fn)
     dist.broadcast(values, 1)

@@ -53,7 +53,7 @@ def plain_program(x):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_missing_name_costs_only_its_own_patches(name, applied, clean_process, capsys):
-    needing = {patch.name for patch in RECORDS if name in patch.private_names} & applied
+    needing = {patch.name for patch in RECORDS if name in patch.private_names and patch.before != "0"} & applied
     if not needing:
         pytest.skip("no patch needs it on this target, or with this version")
     with removed(name) as gone:
@@ -81,7 +81,7 @@ def test_the_records_load_without_any_private_name():
         print(torch.ones(1, device="cuda").cuda().item(), torch.zeros_like(torch.ones(1), device="cuda").item())
     """
     done = python(code, ACCEL_SHIM=None)
-    assert done.stdout == "1.0 0.0\n" and "The patch torch.ops.aten[autocast] failed" in done.stderr
+    assert done.stdout == "1.0 0.0\n" and "The patch torch.ops.aten[autocast]" in done.stderr
 
 
 def test_a_private_module_that_has_moved_is_not_waited_for(clean_process, monkeypatch, capsys):

@@ -24,9 +24,11 @@ def watch(model):
     return seen
 
 
-def trainer(folder, **options):
+def trainer(folder, one_card=True, **options):
     quiet = {"report_to": [], "disable_tqdm": True, "logging_strategy": "no", "save_strategy": "no"}
     arguments = TrainingArguments(str(folder), per_device_train_batch_size=2, max_steps=4, **quiet | options)
+    if one_card:  # under DataParallel, on CUDA too, Trainer neither autocasts nor saves every card's random state
+        arguments._n_gpu = min(arguments._n_gpu, 1)
     return Trainer(tiny_model(n_layer=1), arguments, train_dataset=ROWS, eval_dataset=ROWS)
 
 

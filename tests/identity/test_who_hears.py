@@ -290,6 +290,8 @@ def test_forbidding_tf32_reaches_the_vendors_switch(monkeypatch):
     with torch.backends.cudnn.flags(allow_tf32=False):
         assert not conv.allow_hf32
     assert conv.allow_hf32
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
-    assert not conv.allow_hf32 and not matmul.allow_hf32
+    torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32 = False, True
+    try:
+        assert not conv.allow_hf32 and not matmul.allow_hf32
+    finally:
+        torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32 = True, False

@@ -140,7 +140,7 @@ def test_a_cast_to_float64():
         with pytest.raises(TypeError, match="doesn't support float64"):
             x.double()
     else:
-        assert x.double().dtype == torch.float64
+        assert x.double().dtype == (torch.float32 if DEVICE == "npu" else torch.float64)  # as on torch_npu
 
 
 def test_float64_may_be_converted_on_the_way():

@@ -280,11 +280,11 @@ class Largest(TorchDispatchMode):
         return result
 
 
+@pytest.mark.targets("cpu")  # on Ascend it would see inside the simulator's kernel
 @pytest.mark.parametrize("options", [{}, {"window_size": (3, 1)}, {"softcap": 5.0}])
 def test_no_tensor_spans_two_samples(options):
     starts = [0, *accumulate([30, 20] * 4)]
     x = random(starts[-1], 1, 8).requires_grad_()
-    flash_attn_varlen_func(x, x, x, integers(starts), integers(starts), 30, 30, **options)  # Ascend's one mask is made
     with Largest() as largest:
         flash_attn_varlen_func(x, x, x, integers(starts), integers(starts), 30, 30, **options).sum().backward()
     assert x.numel() <= largest.elements <= sum((stop - start) ** 2 for start, stop in pairwise(starts))

@@ -32,6 +32,12 @@ accelerator = pytest.mark.skipif(TYPE == "cpu", reason="the CPU has no device ap
 float64 = pytest.mark.skipif(not HAS_FLOAT64, reason="the target has no float64")
 HAS_TORCHSCRIPT = hasattr(torch.jit, "script")
 torchscript = pytest.mark.skipif(not HAS_TORCHSCRIPT, reason="this torch has no TorchScript")
+
+
+def not_on_mps(reason):
+    return pytest.mark.skipif(TYPE == "mps", reason=reason)
+
+
 shimmed = pytest.mark.skipif(TYPE == "cuda", reason="only an emulation has this to say")
 
 

@@ -106,10 +106,3 @@ def test_a_deviation_raises_in_strict_mode(clean_process, call):
     for _ in range(2):
         with pytest.raises(ShimError, match=f"test_caller_roles.py:{call.__code__.co_firstlineno}: .*strict mode"):
             call()
-
-
-def test_capture_is_an_error_where_there_are_no_graphs(on_cpu):
-    graph = torch.cuda.CUDAGraph()
-    for use in (lambda: torch.cuda.graph(graph), lambda: graph.capture_begin(), lambda: graph.replay()):
-        with pytest.raises(accel_shim.UnsupportedError, match=r"on cpu\. Call the model directly"):
-            use()

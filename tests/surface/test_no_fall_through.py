@@ -19,6 +19,8 @@ ARGUMENTS = {
     **dict.fromkeys(("device", "peer_device", "seed", "res", "debug_mode", "range_id"), int),
     **dict.fromkeys(("inputs", "outputs", "tensors"), lambda: [ONE()]),
     **dict.fromkeys(("obj", "tensor"), ONE),
+    "callables": lambda: torch.nn.Linear(1, 1).cuda(),
+    "sample_args": lambda: (ONE(),),
     "streams": list,
     "devices": lambda: [0],
     "fraction": lambda: 1.0,

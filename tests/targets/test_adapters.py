@@ -26,6 +26,8 @@ def test_xpu_gives_cudas_types(xpu):
     properties = torch.cuda.get_device_properties("cuda:1")
     assert (properties.name, properties.total_memory, properties.multi_processor_count) == ("Intel Arc", 16 * GIB, 512)
     assert torch.cuda.get_device_capability() == (8, 0)
+    assert torch.cuda.memory_allocated() == 0  # to ask would start the runtime
+    xpu.is_initialized.return_value = True
     assert (torch.cuda.memory_allocated(), torch.cuda.memory_reserved(1)) == (5, 8)
     assert "allocated" in torch.cuda.memory_summary()
     if hasattr(xpu, "utilization"):
@@ -179,6 +181,7 @@ def test_gaudi_gives_cudas_types(hpu):
     assert torch.cuda.is_bf16_supported(including_emulation=False)
     assert torch.cuda.get_device_capability() == (8, 0)
     assert torch.cuda.get_device_properties(0).total_memory == 94 * GIB
+    torch.hpu.is_initialized = lambda: True
     assert (torch.cuda.memory_reserved(), torch.cuda.max_memory_allocated()) == (4 * GIB, 5 * GIB)
     assert torch.cuda.memory_summary(abbreviated=True) == "HPU memory summary"
     with pytest.raises(UnsupportedError):

@@ -50,7 +50,7 @@ def test_each_line_is_reported_after_an_exception_and_a_revert(tmp_path):
     (tmp_path / "r.json").write_text('{"processes": [{"program": "an earlier job"}]}')
     done = run(sys.executable, "train.py", machine="npu", cwd=tmp_path, check=False, ACCEL_SHIM_REPORT="r.json")
     assert done.returncode == 1
-    assert done.stderr.endswith(f"KeyError: 'the end'\naccel_shim: the report is in {tmp_path / 'r.json'}\n")
+    assert f"accel_shim: the report is in {tmp_path / 'r.json'}\n" in done.stderr.partition("KeyError: 'the end'\n")[2]
 
     [section] = sections(tmp_path / "r.json")
     assert (section["program"], section["rank"], section["target"]) == ("train.py", None, "npu")

@@ -28,7 +28,8 @@ CASES = {
         gpu.nccl.version()  # blocked torch.cuda.nccl.version
         def shadowed(cuda, wait):
             return cuda.device_count(), wait()
-        t.cuda._sleep(1)  # differs torch.cuda._sleep
+        t.cuda._sleep(1)  # routed torch.cuda._sleep
+        t.cuda._check_cubins()  # differs torch.cuda._check_cubins
     """,
     "placement": """
         import torch, torch.distributed as dist
@@ -89,7 +90,8 @@ CASES = {
         import torch
         x.device.type == "cuda"  # routed a tensor's device compared with CUDA
         torch.version.cuda.split(".")  # routed torch.version.cuda
-        "cuda" in x.device.type or str(x.device) == "cuda:0"  # {TENSOR}
+        "cuda" in x.device.type or str(x.device) == "cuda:0"  # routed a tensor's device compared with CUDA
+        f"{{x.device}}" == "cuda:0"  # {TENSOR}
     """,
     "what is never faked": """
         import torch, accel_shim
@@ -143,13 +145,10 @@ CASES = {
 
 BY_TARGET = """
     import torch
-    torch.device(0), torch.device(name)  # cpu: differs torch.device(0)
-    torch.device(args.local_rank)  # cpu: differs torch.device(0)
-    torch.empty(1, device=x.get_device())  # cpu: differs Tensor.get_device
     x.double()  # mps: differs float64
     torch.ones(1, dtype=torch.float64)  # mps: differs float64
     x.is_cuda  # cpu: differs torch.Tensor.is_cuda | mps npu: routed torch.Tensor.is_cuda
-    torch.cuda.CUDAGraph()  # cpu mps: blocked torch.cuda.CUDAGraph | npu: routed torch.cuda.CUDAGraph
+    torch.cuda.CUDAGraph()  # cpu mps npu: routed torch.cuda.CUDAGraph
 """
 
 

@@ -18,7 +18,7 @@ from support.processes import IN_FULL
 
 import accel_shim
 from accel_shim import catalogue
-from accel_shim.engine import changes
+from accel_shim.engine import changes, fast_path
 
 pytestmark = [pytest.mark.targets("cpu", "minimal", shim=False), pytest.mark.filterwarnings("ignore")]
 WATCHED = ("torch", "torch_toy", "accelerate", "transformers", "safetensors", "os", "warnings", "threading", __name__)
@@ -157,8 +157,9 @@ def test_cycles_leak_nothing():
         for _ in range(count):
             with accel_shim.apply():
                 torch.ones(1).cuda()
-                wrapper = weakref.ref(type(torch.empty))
-        gc.collect()
+                wrapper = weakref.ref(type(fast_path.behind(torch.empty)))
+        while gc.collect():  # one collection can leave more for the next
+            pass
         assert wrapper() is None
         return len(gc.get_objects())
 

@@ -32,7 +32,7 @@ IN_WIDEST = {
 }
 _NVIDIA_ONLY = ("cudnn_", "_cudnn_", "_thnn_fused_", "_scaled_dot_product_flash")
 # On CUDA these reach cuDNN, which has the rule.
-_RECURRENT = [f"{name}.{form}" for name in ("lstm", "gru", "rnn_tanh", "rnn_relu") for form in ("input", "data")]
+RECURRENT = [f"{name}.{form}" for name in ("lstm", "gru", "rnn_tanh", "rnn_relu") for form in ("input", "data")]
 # Of the ops that only the CPU casts, those that CUDA runs in half. The rest, such as linalg's, it refuses.
 _AS_GIVEN = re.compile(r"cat|stack|index_copy|trace|view_as_complex|fake_quantize.*|grid_sampler_.*|.*(pool|pad)\dd")
 
@@ -59,11 +59,11 @@ def register() -> None:
 
 def _kernels() -> Iterator[tuple[str, Function]]:
     on_cuda, on_cpu = dispatcher.aten_ops("AutocastCUDA"), dispatcher.aten_ops("AutocastCPU")
-    for name in sorted(on_cuda | on_cpu | set(_RECURRENT)):
+    for name in sorted(on_cuda | on_cpu | set(RECURRENT)):
         packet, _, overload = name.partition(".")
         op = getattr(getattr(torch.ops.aten, packet), overload or "default")
         if name not in on_cpu and not name.startswith(_NVIDIA_ONLY):
-            rule = _half if packet in IN_HALF or name in _RECURRENT else _widest if packet in IN_WIDEST else _float32
+            rule = _half if packet in IN_HALF or name in RECURRENT else _widest if packet in IN_WIDEST else _float32
             yield name, partial(_kernel, op, rule, partial(_pass_on, op))
         elif name in on_cpu and hasattr(torch.library, "get_kernel"):  # which older torch lacks, so keeps its rule
             own = torch.library.get_kernel(op, "AutocastCPU").call_boxed
@@ -123,7 +123,7 @@ def _is_for_the_host(args: tuple[Any, ...]) -> bool:
 
 
 def _without_autocast(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(dispatcher.key("AutocastCPU"))):
+    with dispatcher.excluding("AutocastCPU"):
         return op(*args, **kwargs)
 
 

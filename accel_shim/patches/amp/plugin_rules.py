@@ -17,9 +17,8 @@ from ...engine.changes import Effect
 from ...engine.patch import EMULATED, Patch
 from ...state import state
 from .. import dispatcher
-from .host_rules import IN_HALF, IN_WIDEST
-
-_KEY = "AutocastPrivateUse1"
+from ..op_arguments import mapped
+from .host_rules import IN_HALF, IN_WIDEST, RECURRENT
 
 
 class _Kernels:
@@ -27,26 +26,27 @@ class _Kernels:
 
 
 def _register() -> None:
-    library, own = state[_Kernels].library, dispatcher.aten_ops(_KEY)
-    if library is None or not own:  # the target is no such plugin, or has no autocast
+    library, device_type = state[_Kernels].library, targets.detected().type
+    key = f"Autocast{dispatcher.key_of(device_type)}"
+    if library is None or not (own := dispatcher.aten_ops(key)):  # the target has no autocast
         return
-    for name in dispatcher.aten_ops("AutocastCUDA") - own:
-        packet, _, overload = name.partition(".")
+    for name in dispatcher.aten_ops("AutocastCUDA").union(RECURRENT) - own:
+        packet = name.partition(".")[0]
         if not any(kernel in packet for kernel in ("cudnn", "fused", "flash")):  # NVIDIA's own
-            op = getattr(getattr(torch.ops.aten, packet), overload or "default")
-            library.impl(name, partial(_kernel, op, packet, targets.detected().type), _KEY)
+            in_half = packet in (*IN_HALF, "linalg_vecdot") or name in RECURRENT
+            library.impl(name, partial(_kernel, dispatcher.find(f"aten::{name}"), in_half, device_type, key), key)
 
 
-def _kernel(op: Any, name: str, device_type: str, /, *args: Any, **kwargs: Any) -> Any:
+def _kernel(op: Any, in_half: bool, device_type: str, key: str, /, *args: Any, **kwargs: Any) -> Any:
     def is_eligible(value: Any) -> bool:
         is_float = isinstance(value, torch.Tensor) and value.is_floating_point() and value.dtype is not torch.float64
         return is_float and value.device.type == device_type
 
     half = torch.get_autocast_dtype(device_type)
     is_all_half = all(value.dtype is half for value in args if is_eligible(value))
-    dtype = half if name in (*IN_HALF, "linalg_vecdot") or (name in IN_WIDEST and is_all_half) else torch.float32
-    with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(dispatcher.key(_KEY))):
-        return op(*(value.to(dtype) if is_eligible(value) else value for value in args), **kwargs)
+    dtype = half if in_half or (op.overloadpacket.__name__ in IN_WIDEST and is_all_half) else torch.float32
+    with dispatcher.excluding(key):
+        return op(*mapped(torch.Tensor, lambda value: value.to(dtype) if is_eligible(value) else value, args), **kwargs)
 
 
 @contextmanager
@@ -67,13 +67,12 @@ PATCHES = [
         Effect(_adding),
         EMULATED,
         "ops that a plugin's autocast leaves alone follow CUDA's rule",
-        only_on=lambda vendor: vendor.type in ("npu", "musa", "mlu", "sdaa"),
+        only_on=lambda vendor: vendor.type in ("npu", "musa", "mlu", "sdaa", "mps"),
         variant="plugin autocast",
         needs=(
             *dispatcher.LISTS_OPS,
             *dispatcher.TAKES_KERNELS,
-            "torch:_C._ExcludeDispatchKeyGuard",
-            "torch:_C.DispatchKeySet",
+            *dispatcher.FINDS_KERNELS,
         ),
     )
 ]

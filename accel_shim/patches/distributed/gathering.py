@@ -11,7 +11,7 @@ import torch.distributed as dist
 from .staging import tensors_in
 from .work import finished
 
-_STEPS = {"SUM": torch.add, "PRODUCT": torch.mul, "MIN": torch.minimum, "MAX": torch.maximum}
+_STEPS: dict[str, Any] = {"SUM": torch.add, "PRODUCT": torch.mul, "MIN": torch.minimum, "MAX": torch.maximum}
 
 
 def reduce_by_gathering(operator: str, group: Any, operands: list[Any], op: Any, root: int | None) -> Any:

@@ -96,8 +96,8 @@ def _within_blocks(block_mask: tuple[Any, ...], length: int) -> Function:
     """A mask_mod that keeps what a fused kernel would: the full blocks, and what mask_mod keeps of the partial ones."""
     height, width, mask_mod = block_mask[-3:]
     columns = -(-length // width)
-    masked = _table(*block_mask[2:4], columns)
-    full = torch.zeros_like(masked) if block_mask[4] is None else _table(*block_mask[4:6], columns)
+    masked = _table(block_mask[2], block_mask[3], columns)
+    full = torch.zeros_like(masked) if block_mask[4] is None else _table(block_mask[4], block_mask[5], columns)
 
     def keeps(batch: Any, head: Any, query: Any, key: Any, *buffers: Any) -> torch.Tensor:
         block = batch % masked.size(0), head % masked.size(1), query // height, key // width

@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from numbers import Number
 from typing import Any
 
 import torch
@@ -36,14 +35,15 @@ def _switched_on() -> Iterator[None]:
 def _register(kernels: Kernels) -> None:
     switch = _SWITCHES.get(targets.detected().type)
     # A plugin's fallback may be how it reaches its own kernels, so what goes there is the plugin's to report.
-    if dispatcher.has_fallback(kernels.key):
+    has_fallback = dispatcher.has_fallback(kernels.key)
+    if has_fallback and not switch:
         return
     served = set().union(*map(dispatcher.aten_ops, (kernels.key, *dispatcher.COMPOSITES)))
     for name in sorted(dispatcher.aten_ops("CPU") - served):
         op = dispatcher.find(f"aten::{name}")
         if op and not op.is_view and torch.Tag.inplace_view not in op.tags:
             # Its place is about to be taken. Older torch cannot hand it over.
-            can_ask = switch and hasattr(torch.library, "get_kernel")
+            can_ask = has_fallback and hasattr(torch.library, "get_kernel")
             torchs_own = torch.library.get_kernel(op, kernels.key).call_boxed if can_ask else None
             kernels.add(f"aten::{name}", kernels.key, partial(_kernel, torchs_own))
 
@@ -61,7 +61,7 @@ def _with_numbers_as_tensors(op: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
     """torch hands a Python kernel the 2 of `2 ** x` as a number, and then does not take it back as one."""
 
     def restored(formal: Any, value: Any) -> Any:
-        if not (isinstance(value, Number) and isinstance(formal.type, torch.TensorType)):
+        if not (isinstance(value, (int, float, complex)) and isinstance(formal.type, torch.TensorType)):
             return value
         return torch.tensor(value, dtype=torch.result_type(tensors_in(args)[0], value), device="cpu")
 

@@ -25,7 +25,7 @@ from ..declare import on_host
 from ..shortcuts import kind_of
 from .names import CardName, HostName, say_it_is_not_cuda
 
-_CARDS = range(128)  # all that a torch.device can number
+_CARDS = [f":{card}" for card in range(128)]  # all that a torch.device can number
 _COMPARISONS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__")
 _MOST_KEYS = 500  # a larger table holds data
 
@@ -52,9 +52,9 @@ def _members(target: str) -> dict[str, Any]:
     answers = askers.known_answers()
     types: dict[int, str] = {}  # torch spells a type out anew each time, which takes longer than all that we add
     if target == "cpu":
-        on_target = {key(torch.device("cuda", card)): key(torch.device("cpu")) for card in _CARDS}
+        on_target = {key(torch.device(f"cuda{card}")): key(torch.device("cpu")) for card in _CARDS}
     else:
-        on_target = {key(torch.device("cuda", card)): key(torch.device(target, card)) for card in (None, *_CARDS)}
+        on_target = {key(torch.device(f"cuda{card}")): key(torch.device(target + card)) for card in ("", *_CARDS)}
 
     def kind(device: torch.device) -> str:
         try:

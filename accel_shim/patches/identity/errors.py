@@ -1,4 +1,4 @@
-"""A card's own out-of-memory error, from whichever op, also says "CUDA out of memory". Batch-size finders match on it."""
+"""A card's own out-of-memory error, from any op, also says "CUDA out of memory". Batch-size finders match on it."""
 
 from __future__ import annotations
 

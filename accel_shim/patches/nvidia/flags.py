@@ -35,7 +35,8 @@ def _allow_tf32(switches: dict[str, str], allowed: bool) -> None:
         owner = attrgetter(parent)(torch)
     except AttributeError:
         return
-    if allowed and state[_TurnedOff].pop(path, None):
+    if allowed and path in state[_TurnedOff]:
+        del state[_TurnedOff][path]
         setattr(owner, name, True)
     elif not allowed and getattr(owner, name, False):
         setattr(owner, name, False)

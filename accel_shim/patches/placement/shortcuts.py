@@ -19,5 +19,6 @@ def offer(
 ) -> Wrapper:
     """On the CPU, `finish(first argument, result, side)` puts on its side whatever takes more than a mark."""
     placing = state.placements, is_move, shares, raise_if_out_of_memory
-    on_cpu = destinations.fixed_side, destinations.tagged(), torch.Tensor.untyped_storage, sides.MARK, finish
-    return fast_path.offer(wrapper, "placing", original, *placing, *on_cpu)
+    on_cpu = destinations.fixed_side, destinations.tagged(), torch.Tensor.untyped_storage, sides.MARK
+    is_tracing = getattr(torch._C, "_is_tracing", torch.jit.is_tracing)
+    return fast_path.offer(wrapper, "placing", original, *placing, *on_cpu, is_tracing, finish)

@@ -62,9 +62,11 @@ def _is_there(tensor: torch.Tensor, side: int) -> bool:
 
 def _storage(tensor: Any) -> torch.UntypedStorage | None:
     """None for a sparse tensor, or one of torch.func's."""
-    with unobserved(), suppress(RuntimeError, AttributeError):
-        return tensor.untyped_storage()
-    return None
+    try:
+        with unobserved():
+            return tensor.untyped_storage()
+    except (RuntimeError, AttributeError):
+        return None
 
 
 def _alone_holds_its_memory(tensor: torch.Tensor) -> bool:

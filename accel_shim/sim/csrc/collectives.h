@@ -113,19 +113,59 @@ struct Collectives final : c10d::Backend {
   IN_PLACE(allreduce, AllreduceOptions)
   IN_PLACE(allreduce_coalesced, AllreduceCoalescedOptions)
   IN_PLACE(reduce, ReduceOptions)
-  OUT_IN(allgather, std::vector<Tensors>, Tensors, AllgatherOptions)
   FLAT_OUT_IN(_allgather_base, Tensor, AllgatherOptions)
   FLAT_OUT_IN(allgather_into_tensor_coalesced, Tensors, AllgatherOptions)
   OUT_IN(gather, std::vector<Tensors>, Tensors, GatherOptions)
   OUT_IN(scatter, Tensors, std::vector<Tensors>, ScatterOptions)
-  OUT_IN(reduce_scatter, Tensors, std::vector<Tensors>, ReduceScatterOptions)
   FLAT_OUT_IN(_reduce_scatter_base, Tensor, ReduceScatterOptions)
   FLAT_OUT_IN(reduce_scatter_tensor_coalesced, Tensors, ReduceScatterOptions)
-  OUT_IN(alltoall, Tensors, Tensors, AllToAllOptions)
 #undef FLAT_OUT_IN
 #undef IN_PLACE
 #undef OUT_IN
 
+  // As in NCCL and HCCL, the parts of these three may differ in size.
+  WorkPtr allgather(std::vector<Tensors>& out, Tensors& in, const c10d::AllgatherOptions& o) override {
+    check("allgather", results(out), in, o);
+    auto parts = host(out.at(0));
+    TORCH_CHECK_VALUE(parts.size() == size_t(getSize()), "allgather needs one output for each rank");
+    parts[getRank()].detach().copy_(host(in.at(0)).detach().reshape(parts[getRank()].sizes()));
+    for (int root = 0; root < getSize(); root++) {
+      Tensors part{parts[root].detach().contiguous()};
+      c10d::BroadcastOptions from;
+      from.rootRank = root, from.timeout = o.timeout;
+      gloo->broadcast(part, from)->wait();
+      parts[root].detach().copy_(part[0]);
+    }
+    return later({}, results(out));
+  }
+  static Tensor joined(Tensors parts) {
+    for (auto& part : parts) part = part.detach().reshape(-1);
+    return at::cat(parts);
+  }
+  static std::vector<int64_t> sizes(const Tensors& parts) {
+    std::vector<int64_t> all;
+    for (auto& part : parts) all.push_back(part.numel());
+    return all;
+  }
+  WorkPtr reduce_scatter(Tensors& out, std::vector<Tensors>& in, const c10d::ReduceScatterOptions& o) override {
+    check("reduce_scatter", out, results(in), o);
+    Tensors total{joined(host(in.at(0)))};
+    c10d::AllreduceOptions how;
+    how.reduceOp = o.reduceOp, how.timeout = o.timeout;
+    gloo->allreduce(total, how)->wait();
+    host(out.at(0)).detach().copy_(total[0].split_with_sizes(sizes(in[0])).at(getRank()).view(out[0].sizes()));
+    return later({}, out);
+  }
+  WorkPtr alltoall(Tensors& out, Tensors& in, const c10d::AllToAllOptions& o) override {
+    check("alltoall", out, in, o);
+    auto parts = host(out);
+    auto room = joined(parts), sent = joined(host(in));
+    auto room_sizes = sizes(out), sent_sizes = sizes(in);
+    gloo->alltoall_base(room, sent, room_sizes, sent_sizes, o)->wait();
+    auto received = room.split_with_sizes(room_sizes);
+    for (size_t i = 0; i < parts.size(); i++) parts[i].detach().copy_(received[i].view(parts[i].sizes()));
+    return later({}, out);
+  }
   WorkPtr alltoall_base(Tensor& out, Tensor& in, std::vector<int64_t>& out_sizes, std::vector<int64_t>& in_sizes,
                         const c10d::AllToAllOptions& o) override {
     auto a = host(out), b = host(in);

@@ -1,5 +1,7 @@
 """Streams and events. Work is synchronous, so a stream is only an identity and an event only a time."""
 
+import sys
+from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
@@ -76,14 +78,25 @@ class StreamContext:
 
     def __enter__(self) -> None:
         if self.stream is not None:
-            # Setting a stream also selects its card, so the current card's stream is restored last.
-            self._earlier = current_stream(self.stream.device), current_stream()
-            set_stream(self.stream)
+            _eagerly(self._switch)
 
     def __exit__(self, *exception: object) -> None:
         if self.stream is not None:
-            for earlier in self._earlier:
-                set_stream(earlier)
+            _eagerly(self._restore)
+
+    def _switch(self) -> None:
+        # Setting a stream also selects its card, so the current card's stream is restored last.
+        self._earlier = current_stream(self.stream and self.stream.device), current_stream()
+        set_stream(self.stream)
+
+    def _restore(self) -> None:
+        for earlier in self._earlier:
+            set_stream(earlier)
+
+
+def _eagerly(step: Callable[[], None]) -> None:
+    """Vendors teach dynamo their stream blocks. Traced as plain code, one would leave its stream current."""
+    (torch.compiler.disable(step) if "torch._dynamo" in sys.modules else step)()
 
 
 def stream(stream: torch.Stream | None) -> StreamContext:

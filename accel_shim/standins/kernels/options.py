@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from ...patches.streams import graphs
 from ...state import state
 
 
@@ -77,7 +78,7 @@ def needs_gradient(*tensors: Tensor) -> bool:
 
 def is_being_recorded() -> bool:
     """By torch.compile, or into a graph."""
-    return torch.compiler.is_compiling() or (state.on and torch.cuda.is_current_stream_capturing())
+    return torch.compiler.is_compiling() or (state.on and graphs.is_capturing())
 
 
 def widened(x: Tensor) -> Tensor:

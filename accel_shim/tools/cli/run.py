@@ -10,6 +10,7 @@ from typing import Any
 
 from ... import catalogue, settings
 from ...errors import SettingError
+from ...standins import early
 from ...startup import environments
 from ...variables import JOB_BEGAN, TOGGLE
 from .. import launching
@@ -39,7 +40,7 @@ def declare(commands: Any) -> None:
         "--report", metavar="PATH", help="write what was done at each line: to a file, a .json file, or - for stderr"
     )
     rehearsal = parser.add_argument_group("rehearsal on simulated cards")
-    rehearsal.add_argument("--simulate", metavar="VENDOR[:CARDS]", help="npu, musa, mlu or minimal, as in npu:2")
+    rehearsal.add_argument("--simulate", metavar="VENDOR[:CARDS]", help="npu, musa, mlu, mps or minimal, as in npu:2")
     rehearsal.add_argument("--memory", metavar="SIZE", help="of each simulated card, as in 512MiB (default: 8GiB)")
     rehearsal.add_argument("--no-shim", action="store_true", help="leave the shim off, to see what assumes CUDA")
 
@@ -59,6 +60,8 @@ def execute(options: argparse.Namespace) -> int:
         _simulate(options.simulate, options.memory)
     if not settings.killed() or environments.is_isolated_tool():
         launching.offer_to_every_python()
+    if not settings.killed():
+        early.start()  # for a shell script's nvidia-smi
     return launching.become(resolved, command[0])
 
 

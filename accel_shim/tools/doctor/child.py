@@ -88,6 +88,7 @@ def _import_torch() -> Iterable[Check]:
 
 def _activate() -> Iterator[Check]:
     from ... import other_shims, targets
+    from ...engine import fast_path
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -95,6 +96,7 @@ def _activate() -> Iterator[Check]:
         target = targets.current()
     _send_status()
     yield Check("target", OK, f"{target.type}, {target.vendor.title}: {target.reason}")
+    yield Check("fast path", OK, fast_path.describe())
     other = other_shims.active()
     for message in dict.fromkeys(str(w.message) for w in caught if issubclass(w.category, ShimWarning)):
         cause, _, remedy = message.rpartition(". ")  # a warning's last sentence is its way out

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 import libcst as cst
@@ -39,7 +40,7 @@ def _on_card(device):
     "_pinned": '''\
 def _pinned(tensor):
     """In pinned memory, where there is an accelerator to pin it for."""
-    return tensor.pin_memory() if torch.accelerator.is_available() else tensor
+    return tensor if _device().type in ("cpu", "mps") else tensor.pin_memory()
 ''',
 }
 _CALLED = re.compile(rf"\b({'|'.join(HELPERS)})\b")
@@ -114,7 +115,7 @@ def _belongs_above(statement: cst.CSTNode) -> bool:
     )
 
 
-def _insert(code: Code, earlier: list[cst.CSTNode], definitions: list[str]) -> None:
+def _insert(code: Code, earlier: Sequence[cst.CSTNode], definitions: list[str]) -> None:
     """After the imports that come before the first use."""
     text = "\n\n".join(definitions).replace("    ", code.module.default_indent)
     gap = 2 if definitions[-1].startswith("def") else 0

@@ -103,7 +103,7 @@ def _use(
         elif isinstance(outer, (cst.Assign, cst.AnnAssign, cst.NamedExpr)):
             target = outer.targets[0].target if isinstance(outer, cst.Assign) else outer.target
             if isinstance(target, cst.Tuple) and slot is not None and slot < len(target.elements):
-                target = target.elements[slot].value  # type: ignore[assignment]
+                target = target.elements[slot].value
             return outer if inner is outer.value and fits(last_name(target)) else None
         elif isinstance(outer, cst.Param):
             return outer if fits(outer.name.value) else None

@@ -13,6 +13,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from ... import settings
+from ...engine import askers
 from ...engine.call_log import Sites, Tally
 from ...engine.locations import is_in_site_packages
 from ...engine.patch import Fidelity, Patch
@@ -31,6 +32,11 @@ def describe(sites: Sites, target: Target) -> dict[str, Any]:
         "target": target.type,
         "reason": target.reason,
         "sites": sorted(described, key=lambda site: (is_in_site_packages(site["file"]), site["file"], site["line"])),
+        "files": [
+            {"file": file, "verdict": verdict.kind, "why": verdict.why}
+            for file, verdict in sorted(askers.verdicts().items())
+            if verdict.kind != "no-cuda"
+        ],
     }
 
 
@@ -63,11 +69,17 @@ def render(section: dict[str, Any], folder: str) -> Iterator[RenderableType]:
         yield text(f"{counted(calls, 'call')} at {counted(len(sites), 'site')}, {warned or 'none'} with a warning.")
     else:
         yield text("The shim did nothing in this process.")
+    for each in section.get("files", ()):  # which a report of 0.1.0 lacks
+        yield text(f"{_short(each['file'], folder)}: {each['verdict']}, because {each['why']}.")
     yield ""
 
 
+def _short(file: str, folder: str) -> str:
+    return file.rpartition(f"-packages{os.sep}")[2].removeprefix(folder + os.sep)
+
+
 def _row(site: dict[str, Any], folder: str) -> list[Text]:
-    file = site["file"].rpartition(f"-packages{os.sep}")[2].removeprefix(folder + os.sep)
+    file = _short(site["file"], folder)
     name = (site["patch"] or "").removesuffix(".__init__")
     changes = ", ".join(f"{asked} -> {done}" for asked, done in site["translations"].items())
     what = lines(

@@ -21,7 +21,6 @@ class Origin(Flag):
 
 CUDA_DEVICE = re.compile(r"cuda(:(\d+|%[dis]|\{[\w:]*\})?)?")
 SETTINGS = re.compile(r"(^|_)(args|opts?|options|cfg|conf|config|flags|hparams|settings)$", re.IGNORECASE)
-_CARD_NUMBER = re.compile(r"(^|_)(rank|gpu|(gpu|device|dev|cuda)_?(id|idx|index|num)|current_device|int)$")
 
 _WAY_OUT = 'x.is_cuda, x.device.type != "cpu", or a comparison with accel_shim.device().type'
 
@@ -38,8 +37,8 @@ class Devices:
             self._origins[node] = self._trace(node, scope, hops + 1)
         return self._origins.get(node, Origin.UNKNOWN)
 
-    def compared(self, one: ast.expr, others: list[ast.expr], scope: Scope, as_text: bool = False) -> Advice | None:
-        """For a test of whether `one` is any of `others`, or with `as_text` holds one."""
+    def compared(self, one: ast.expr, others: list[ast.expr], scope: Scope) -> Advice | None:
+        """For a test of whether `one` is any of `others`, or holds one."""
         if any(string(other) == self._target for other in others):
             return None
         if not any(Origin.CUDA in self.origin(other, scope) for other in others):
@@ -52,7 +51,7 @@ class Devices:
             reason = f"matches a device that the program made, but not one taken from a tensor: {truth}"
         else:
             return None
-        if as_text or _is_text(one):
+        if _is_text(one):
             return Advice(DIFFERS, subject, reason, _WAY_OUT)
         if self._equals_cuda:
             return Advice(ROUTED, subject, "matches, since the file knows only CUDA", _WAY_OUT, "emulated")
@@ -60,14 +59,14 @@ class Devices:
             reason += f" (the file is told the truth: {self._verdict.why})"
         return Advice(DIFFERS, subject, reason, _WAY_OUT)
 
-    def matches(self, one: ast.expr, others: list[ast.expr], scope: Scope, as_text: bool = False) -> bool | None:
+    def matches(self, one: ast.expr, others: list[ast.expr], scope: Scope) -> bool | None:
         """The outcome of that test for a tensor on the target. None if `one` may be some other device."""
         if self.origin(one, scope) is not Origin.TENSOR or "self.device" in ast.unparse(one):
             return None
         if any(string(other) == self._target for other in others):
             return True
         if any(self.origin(other, scope) is Origin.CUDA for other in others):
-            return self._equals_cuda and not (as_text or _is_text(one))
+            return self._equals_cuda and not _is_text(one)
         return False if all(string(other) in ("cpu", "mps", "xpu", "npu") for other in others) else None
 
     def _trace(self, node: ast.expr, scope: Scope, hops: int) -> Origin:
@@ -105,20 +104,9 @@ class Devices:
 
 
 def _is_text(node: ast.expr) -> bool:
-    """What is printed names the real device, for everyone."""
-    return isinstance(node, (ast.Call, ast.JoinedStr))
+    """What is formatted names the real device, for everyone."""
+    return isinstance(node, ast.JoinedStr)
 
 
 def _is_type_of_device(node: ast.expr) -> bool:
     return isinstance(node, ast.Attribute) and node.attr == "type"
-
-
-def is_card_number(node: ast.expr, scope: Scope) -> bool:
-    """Whether this is an integer, judged by its value or its name."""
-    for value, _ in scope.values(node):
-        for choice in (value.body, value.orelse) if isinstance(value, ast.IfExp) else (value,):
-            if isinstance(choice, ast.Constant) and type(choice.value) is int:
-                return True
-            if _CARD_NUMBER.search(last_name(choice.func if isinstance(choice, ast.Call) else choice).lower()):
-                return True
-    return False

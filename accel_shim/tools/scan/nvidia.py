@@ -1,10 +1,11 @@
-"""What no patch can route: NVIDIA's kernels, the packages built on them, and its programs."""
+"""NVIDIA's kernels, the packages built on them, and its programs. A stand-in serves a few, and no patch the rest."""
 
 from __future__ import annotations
 
 import re
 
-from .findings import BLOCKED, DIFFERS, Advice
+from ...standins import served
+from .findings import BLOCKED, DIFFERS, ROUTED, Advice
 
 _ATTENTION = "torch.nn.functional.scaled_dot_product_attention"
 _PLAIN_TORCH = "the same computation in plain torch, or your vendor's port of the package"
@@ -54,6 +55,12 @@ def package(module: str, target: str) -> Advice | None:
     name = next((name for name in (parts[0], ".".join(parts[:2])) if name in _PACKAGES), None)
     if name is None:
         return None
+    if served.is_served(module):
+        return Advice(ROUTED, name, "is served by a stand-in", _PACKAGES[name], "emulated")
+    if served.package_of(module):
+        return Advice(BLOCKED, module, f"is not among what the stand-in for {name} serves", _PACKAGES[name])
+    if _PACKAGES[name] == _MONITORING:
+        return Advice(DIFFERS, name, "asks NVML or nvidia-smi, whose stand-ins have only some figures", _MONITORING)
     if name == "triton" and target == "xpu":
         return Advice(DIFFERS, name, "runs through Intel's build of Triton, unless a kernel holds PTX")
     return Advice(BLOCKED, name, "needs an NVIDIA card", _PACKAGES[name])
@@ -62,4 +69,6 @@ def package(module: str, target: str) -> Advice | None:
 def program(command: str) -> Advice | None:
     """For one line of shell, or a string that may be one."""
     found = any(name in command for name in _PROGRAMS) and _PROGRAM.search(command)
+    if found and found[1] == "nvidia-smi" and not re.search(r"nvidia-smi (topo|[dp]mon|nvlink|-q\b|-x\b)", command):
+        return Advice(ROUTED, found[1], "is served by a stand-in", _MONITORING, "emulated")
     return Advice(BLOCKED, found[1], "is NVIDIA's program, and is not there", _PROGRAMS[found[1]]) if found else None

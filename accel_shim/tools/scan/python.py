@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import cast
 
 from ...engine.verdicts import Verdict
+from ...standins import served
 from . import nvidia, records
-from .devices import CUDA_DEVICE, Devices, Origin, is_card_number
+from .devices import CUDA_DEVICE, Devices, Origin
 from .findings import DIFFERS, ROUTED, Advice, Answer
 from .layout import Layout
 from .records import Records
@@ -96,7 +97,7 @@ class Rules:
     def _on_Compare(self, node: ast.Compare, scope: Scope) -> Iterator[Advice | None]:
         for left, op, right in zip([node.left, *node.comparators], node.ops, node.comparators, strict=False):
             choices = right.elts if isinstance(right, (ast.Tuple, ast.List, ast.Set)) else [right]
-            ways = [(left, choices, scope, False), (right, [left], scope, isinstance(op, (ast.In, ast.NotIn)))]
+            ways = [(left, choices, scope), (right, [left], scope)]
             yield self._devices.compared(*ways[0]) or self._devices.compared(*ways[1])
             self._spoken_for.update(side for side in (left, *choices) if string(side))
             for outcome in (self._devices.matches(*way) for way in ways if len(node.ops) == 1):
@@ -120,9 +121,7 @@ class Rules:
         function, name = node.func, self._meaning(node.func, scope) or ""
         arguments = [*node.args, *(keyword.value for keyword in node.keywords)]
         method = function.attr if isinstance(function, ast.Attribute) else None
-        if name == "torch.device" and node.args:
-            yield self._bare_integer(node.args[0], scope)
-        elif name.startswith(_BUILDERS):
+        if name.startswith(_BUILDERS):
             yield _EXTENSION if _builds_cuda(name, node, self._layout.has_kernels) else None
         elif last_name(function) in _NEVER_RAISE:
             self._harmless.update(ast.walk(node))
@@ -132,13 +131,11 @@ class Rules:
             self._spoken_for.update(node.args)
         elif isinstance(function, ast.Attribute) and method == "startswith":
             self._spoken_for.update(filter(string, node.args))
-            yield self._devices.compared(function.value, node.args, scope, as_text=True)
-            if (outcome := self._devices.matches(function.value, node.args, scope, as_text=True)) is not None:
+            yield self._devices.compared(function.value, node.args, scope)
+            if (outcome := self._devices.matches(function.value, node.args, scope)) is not None:
                 self.answers[node] = Answer(outcome)
         elif method in ("double", "cdouble") and not name and not arguments:
             yield self._float64()
-        elif method == "get_device" and not name and not arguments and self._vendor.type == "cpu":
-            yield Advice(DIFFERS, "Tensor.get_device", "is -1 on the CPU, which is not a device", "x.device")
 
         given = [argument for argument in arguments if self._names_cuda(argument, scope)]
         is_given_cuda = bool(given) or any(keyword.arg in _CARD_KEYWORDS for keyword in node.keywords)
@@ -190,7 +187,8 @@ class Rules:
 
     def _named(self, name: str, node: ast.expr) -> Advice | None:
         if name.partition(".")[0] not in self._known.packages:
-            return nvidia.package(name, self._vendor.type) if name.startswith("numba.cuda.") else None
+            is_missing = served.package_of(name) and not served.is_served(name) and not self._is_own(name)
+            return nvidia.package(name, self._vendor.type) if is_missing or name.startswith("numba.cuda.") else None
         if name in _ANSWERED_IF_CUDA_ONLY and self._verdict and self._verdict.hears_cuda:
             reason = "answers as on CUDA, since the file knows only CUDA"
             return Advice(ROUTED, name, reason, "a test for the feature itself", "emulated")
@@ -226,12 +224,6 @@ class Rules:
             return None
         where = self._vendor.type if self._vendor.float64 is False else "a card that lacks it"
         return Advice(DIFFERS, "float64", f"becomes float32 on {where}", "float32, or keep that tensor on the CPU")
-
-    def _bare_integer(self, argument: ast.expr, scope: Scope) -> Advice | None:
-        if self._vendor.type != "cpu" or self._names_cuda(argument, scope) or not is_card_number(argument, scope):
-            return None
-        reason = "raises on a machine with no accelerator, and cannot be patched"
-        return Advice(DIFFERS, "torch.device(0)", reason, 'torch.device("cuda", 0), which is routed')
 
 
 def _is_import(node: ast.AST) -> bool:

@@ -25,6 +25,7 @@ class Records:
         self._always: set[Patch] = set()
         groups = catalogue.everything()
         records = [(group, patch) for group in groups if group != _ONLY_FOR_A_DTYPE for patch in groups[group]]
+        records = [record for record in records if record[1].target != "torch:device"]  # devices.py judges its uses
         for group, patch in sorted(records, key=lambda record: not record[1].needed_on(vendor)):
             name = patch.target.replace(":", ".").removesuffix(".__init__").removesuffix(".__new__")
             self._by_name.setdefault(name, patch)

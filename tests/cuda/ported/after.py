@@ -33,7 +33,7 @@ def _on_card(device):
 
 def _pinned(tensor):
     """In pinned memory, where there is an accelerator to pin it for."""
-    return tensor.pin_memory() if torch.accelerator.is_available() else tensor
+    return tensor if _device().type in ("cpu", "mps") else tensor.pin_memory()
 
 
 

@@ -75,7 +75,7 @@ def _pool_handle() -> Any:
     return target.call("graph_pool_handle") if target.has("graph_pool_handle") else emulation.new_pool()
 
 
-def _is_capturing() -> bool:
+def is_capturing() -> bool:
     if _is_vendors("is_current_stream_capturing"):
         return bool(targets.detected().call("is_current_stream_capturing"))
     return capturing.recorder() is not None
@@ -94,15 +94,16 @@ _RECORDED_LABELS = (
 )
 _HOOK = "a hook that only CUDA's own graphs call"
 _MOMENTS = ("capture_start", "capture_end", "instantiate", "replay_start", "replay_end", "destroy")
+_RECORDING_NEEDS = ("torch:_neg_view", "torch._ops:OpOverload")
 _CAPTURES = "the vendor's graph, else ops that are recorded and replayed"
 PATCHES = [
     Patch("torch.cuda:CUDAGraph", StandIn(_graph_class, _new_graph), _fidelity, _CAPTURES),
-    Patch("torch.cuda:graph", StandIn(_capture_class, _capture), _fidelity, _CAPTURES),
+    Patch("torch.cuda:graph", StandIn(_capture_class, _capture), _fidelity, _CAPTURES, needs=_RECORDING_NEEDS),
     Patch("torch.cuda:make_graphed_callables", Wrap(_make_graphed, Role.LIBRARY), _fidelity, _CAPTURES),
     cuda("graph_pool_handle", _pool_handle, routed_else("graph_pool_handle", EMULATED), "a token for a memory pool"),
     cuda(
         "is_current_stream_capturing",
-        _is_capturing,
+        is_capturing,
         routed_else("is_current_stream_capturing", EMULATED),
         "whether a graph is being captured",
     ),

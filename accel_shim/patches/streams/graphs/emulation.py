@@ -123,7 +123,7 @@ class graph:
     def __enter__(self) -> None:
         with ExitStack() as stack:
             stack.enter_context(StreamContext(self.capture_stream))
-            self.cuda_graph.capture_begin(*self.pool, capture_error_mode=self.capture_error_mode)
+            self.cuda_graph.capture_begin(next(iter(self.pool), None), self.capture_error_mode)
             self._stream = stack.pop_all()
 
     def __exit__(self, kind: type | None, *exception: object) -> None:
