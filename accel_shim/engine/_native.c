@@ -259,7 +259,7 @@ static void release(Shortcut *self) {
 static PyMethodDef methods[] = {{"__copy__", itself, METH_VARARGS}, {"__deepcopy__", itself, METH_VARARGS}, {NULL}};
 static PyMemberDef members[] = {{"_self_slow", T_OBJECT, offsetof(Shortcut, slow), READONLY}, {NULL}};
 #define TYPE(name, more_flags)                                                                                         \
-  PyVarObject_HEAD_INIT(NULL, 0).tp_name = "accel_shim." name, .tp_basicsize = sizeof(Shortcut),                       \
+  PyVarObject_HEAD_INIT(NULL, 0).tp_name = name, .tp_basicsize = sizeof(Shortcut),                       \
   .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL | more_flags,                       \
   .tp_vectorcall_offset = offsetof(Shortcut, call), .tp_call = PyVectorcall_Call, .tp_hash = (hashfunc)hash,           \
   .tp_weaklistoffset = offsetof(Shortcut, weak_references), .tp_richcompare = (richcmpfunc)compare,                    \

@@ -78,10 +78,14 @@ def is_heard_by(frame: FrameType | None) -> bool:
 
 
 def on_whose_behalf(frame: FrameType | None) -> FrameType | None:
-    """Python's own library, as in `assertEqual`, compares for whoever called it."""
-    while frame is not None and locations.is_pythons(frame.f_code.co_filename):
+    """Python's own library, as in `assertEqual`, asks for whoever called it. So do dynamo's guards."""
+    while frame is not None and (locations.is_pythons(frame.f_code.co_filename) or _is_bare_eval(frame)):
         frame = frame.f_back
     return frame
+
+
+def _is_bare_eval(frame: FrameType) -> bool:
+    return frame.f_code.co_filename == "<string>" and "__name__" not in frame.f_globals
 
 
 def is_heard_in(namespace: Namespace, code: CodeType | None = None) -> bool:

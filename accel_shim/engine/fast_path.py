@@ -4,7 +4,7 @@ A wrapper offers one with `offer(wrapper, kind, original, *parameters)`. `ask(fr
 calling line, which is kept until forget(), or NotImplemented to have the wrapper take the call.
 
     placing        Swaps a device by state.placements. placement/shortcuts.py has its parameters.
-    unless         (triggers, default_dtype, dtype_of): calls the original, unless a trigger is among the arguments, or is
+    unless         (triggers, default_dtype, dtype_of): calls the original, unless a trigger is an argument, or is
                    `default_dtype()` or `dtype_of(first argument)`. Either may be None.
     question       (ask): the answer of a function with no parameters. None has the original answer.
     is_on_target   (ask, device_of): whether a tensor's device has the kind that is answered. None as above.

@@ -9,6 +9,8 @@ from support.hardware import TYPE, assert_on_card
 from support.processes import python, run
 
 from accel_shim import ShimWarning, status
+from accel_shim.engine import notices
+from accel_shim.state import state
 
 pytestmark = [pytest.mark.targets("real"), pytest.mark.skipif(TYPE != "npu", reason="needs torch_npu")]
 new_process = partial(python, machine="real", preloaded="torch")
@@ -84,6 +86,7 @@ def test_compile_lets_the_plugin_load_its_inductor():
     def program(images):
         return images.to(memory_format=torch.channels_last).double() * 2
 
+    state.pop(notices._Said, None)  # it is said once, and an earlier test may have compiled
     with pytest.warns(ShimWarning, match="Inductor has no backend"):
         doubled = torch.compile(program, fullgraph=True)(torch.ones(1, 2, 1, 2, device="cuda"))
     assert "torch_npu._inductor" in sys.modules

@@ -4,7 +4,7 @@ import weakref
 
 import pytest
 import torch
-from support.hardware import accelerator, assert_on_card, not_on_mps, shimmed, two_cards
+from support.hardware import accelerator, assert_on_card, not_on_apple, shimmed, two_cards
 from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
@@ -305,7 +305,7 @@ def test_the_hosts_work_is_done_once_and_its_scalars_are_fixed():
     assert (result.item(), scale.item()) == (4, 12)
 
 
-@not_on_mps("no memory is pinned, so a copy blocks, which a capture refuses")
+@not_on_apple("no memory is pinned, so a copy blocks, which a capture refuses")
 def test_copies_from_and_to_pinned_memory():
     source, sink = torch.zeros(2).pin_memory(), torch.zeros(2).pin_memory()
     graph, _ = capture(lambda: sink.copy_(source.cuda(non_blocking=True) + 1, non_blocking=True))

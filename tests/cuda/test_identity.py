@@ -9,7 +9,7 @@ import unittest.mock
 
 import pytest
 import torch
-from support.hardware import CARDS, accelerator, not_on_mps, torchscript, two_cards
+from support.hardware import CARDS, accelerator, not_on_apple, torchscript, two_cards
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")
 FIRST = torch.device("cuda", 0)
@@ -207,7 +207,7 @@ def test_the_build_when_scripted():
     assert torch.jit.script(build)(torch.zeros(1)).item() == 3
 
 
-OWN_CLASS = not_on_mps("its ops raise a plain RuntimeError, in which the shim has no hand")
+OWN_CLASS = not_on_apple("its ops raise a plain RuntimeError, in which the shim has no hand")
 
 
 @pytest.mark.parametrize(

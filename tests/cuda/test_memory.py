@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support.hardware import not_on_mps, two_cards
+from support.hardware import not_on_apple, two_cards
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 SIZE = 64 << 20
@@ -23,7 +23,7 @@ def test_figures_follow_an_allocation():
     assert torch.cuda.max_memory_allocated() - before == pytest.approx(SIZE, abs=SLACK)
 
 
-@not_on_mps("it keeps no peak")
+@not_on_apple("it keeps no peak")
 def test_a_peak_between_two_queries_is_seen_until_it_is_reset():
     torch.cuda.reset_max_memory_allocated()
     before = torch.cuda.max_memory_allocated()

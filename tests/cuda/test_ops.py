@@ -103,12 +103,18 @@ def test_a_product_of_half_matrices_in_float32(name, dtype):
 
 
 @has_out_dtype
-def test_out_dtype_under_autocast_and_one_that_is_narrower():
+def test_out_dtype_under_autocast():
     x = torch.full((1, 1), 257.0, device="cuda", dtype=torch.half)
     with torch.autocast("cuda"):
         assert_on_card(torch.mm(x, x, out_dtype=torch.float32), [[257 * 257]])
+
+
+@has_out_dtype
+@pytest.mark.targets("cpu", "minimal")  # a vendor's own kernel has its own checks
+def test_an_out_dtype_that_is_narrower():
+    x = torch.ones(1, 1, device="cuda")
     with pytest.raises(RuntimeError, match="out_dtype must be the same as input dtype or fp32"):
-        torch.mm(x.float(), x.float(), out_dtype=torch.half)
+        torch.mm(x, x, out_dtype=torch.half)
 
 
 CAPTURABLE = [

@@ -41,5 +41,6 @@ def test_reduce_scatter(rank, dtype):
 
 def test_ddp_with_a_float64_weight(rank):
     layer = torch.nn.Linear(1, 1, bias=False).cuda().double()
-    torch.nn.parallel.DistributedDataParallel(layer, device_ids=[rank])(on_card([[BIG + rank]])).sum().backward()
+    wrapped = torch.nn.parallel.DistributedDataParallel(layer, device_ids=[rank])
+    wrapped(on_card([[BIG + rank]])).sum().backward()
     assert_on_card(layer.weight.grad, [[BIG + 0.5]], rank)

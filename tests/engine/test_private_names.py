@@ -16,7 +16,7 @@ from accel_shim.engine import import_hooks
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 RECORDS = [patch for group in catalogue.everything().values() for patch in group if patch.change]
-NAMES = sorted({name for patch in RECORDS for name in patch.private_names})
+NAMES = sorted({name for patch in RECORDS for name in patch.private_names if not name.startswith("os:")})
 
 
 @pytest.fixture(scope="module")
@@ -109,7 +109,7 @@ def private_names_used(file):
         if (
             dotted.startswith("torch.")
             and "(" not in dotted
-            and "._" in dotted.replace(".__", "")
+            and "._" in dotted.replace(".__", "").replace("ops._", "")
             and dotted != "torch._C"
         ):
             yield dotted

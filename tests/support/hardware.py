@@ -34,7 +34,8 @@ HAS_TORCHSCRIPT = hasattr(torch.jit, "script")
 torchscript = pytest.mark.skipif(not HAS_TORCHSCRIPT, reason="this torch has no TorchScript")
 
 
-def not_on_mps(reason):
+def not_on_apple(reason):
+    """A file that spelled the device's name would be told the truth about it."""
     return pytest.mark.skipif(TYPE == "mps", reason=reason)
 
 

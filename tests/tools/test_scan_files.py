@@ -98,8 +98,8 @@ def test_other_kinds_of_file(tmp_path):
     write(tmp_path, files)
     assert [(f.line, f.advice.level, f.advice.subject) for f in scanned(tmp_path).findings] == [
         (1, "blocked", "CUDA kernel"),
-        (2, "blocked", "nvidia-smi"),
-        (4, "differs", "nvidia-smi"),
+        (2, "routed", "nvidia-smi"),
+        (4, "routed", "nvidia-smi"),
         (4, "differs", "installing cupy"),
         (2, "blocked", "apex"),
     ]
@@ -162,7 +162,7 @@ def test_a_file_that_cannot_be_read_is_named_and_the_scan_goes_on(tmp_path, name
     [
         ({"a.py": CODE}, "runs", 0, 0),
         ({"a.py": CODE, "b.py": "("}, "incomplete", 0, 1),
-        ({"a.py": "'cuda' in str(x.device)"}, "differs", 0, 1),
+        ({"a.py": "import torch; torch.backends.cudnn.version()"}, "differs", 0, 1),
         ({"a.py": "import apex"}, "blocked", 1, 1),
         ({"a.py": "("}, "incomplete", 2, 2),
     ],

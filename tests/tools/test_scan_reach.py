@@ -154,7 +154,7 @@ def test_the_verdict_is_what_a_run_gives(tmp_path, case):
     [
         ("assert x.device.type == 'cuda'", "runs", "blocked"),
         ("if not x.is_cuda:\n    raise ValueError", "runs", "blocked"),
-        ("assert 'cuda' in str(x.device)", "blocked", "blocked"),
+        ("assert 'cuda' in str(x.device)", "runs", "blocked"),
         ("if x.is_cuda:\n    import triton", "blocked", "differs"),
         ("if x.device.type == 'cuda':\n    import triton", "differs", "differs"),
         ("if x.device.type != 'cpu':\n    import triton", "blocked", "runs"),

@@ -104,16 +104,20 @@ CASES = {
     """,
     "NVIDIA's own": """
         import triton.language as tl  # blocked triton
-        from flash_attn import a, b  # blocked flash_attn
+        from flash_attn import flash_attn_func  # routed flash_attn
+        from flash_attn.modules.mha import MHA  # blocked flash_attn.modules.mha.MHA
+        import xformers.ops as xops  # routed xformers
+        xops.sparsify24(x)  # blocked xformers.ops.sparsify24
         from numba import cuda  # blocked numba.cuda
         import apex, cupy  # blocked apex; blocked cupy
-        importlib.import_module("xformers.ops")  # blocked xformers
+        importlib.import_module("xformers.sparse")  # blocked xformers.sparse
         from torch.utils.cpp_extension import CUDAExtension, load
         CUDAExtension("ops", sources)  # blocked CUDA extension
         load("ops", ["a.cpp", "a.cu"])  # blocked CUDA extension
         load("ops", ["a.cpp"])
-        subprocess.run(["nvidia-smi", "-L"])  # blocked nvidia-smi
-        os.system(f"cd x && /usr/bin/nvidia-smi --id={card}")  # differs nvidia-smi
+        subprocess.run(["nvidia-smi", "-L"])  # routed nvidia-smi
+        subprocess.run("nvidia-smi topo -m", shell=True)  # blocked nvidia-smi
+        os.system(f"cd x && /usr/bin/nvidia-smi --id={card}")  # routed nvidia-smi
         build(attn_implementation="flash_attention_2")  # differs "flash_attention_2"
         import selective_scan_cuda  # blocked compiled CUDA module
         from some_library import to_cuda
@@ -132,10 +136,10 @@ CASES = {
             raise SystemExit("install it")
         with contextlib.suppress(Exception):
             torch.cuda.nccl.version()  # differs torch.cuda.nccl.version
-        if is_flash_attn_available():
-            import flash_attn  # differs flash_attn
+        if is_flashinfer_available():
+            import flashinfer  # differs flashinfer
         if torch.cuda.is_available():  # routed torch.cuda.is_available
-            import flash_attn  # blocked flash_attn
+            import flashinfer  # blocked flashinfer
         if TYPE_CHECKING:
             import triton
         if accel_shim.device().type == "cuda":

@@ -87,6 +87,7 @@ LOOKS = {
     "autospec": autospec,
 }
 TARGETS = {p.target for group in catalogue.everything().values() for p in group if p.change and p.module in sys.modules}
+TARGETS.discard("torch.distributed:ProcessGroup._get_backend")  # pybind11's: its class hands out the function inside
 
 
 @pytest.fixture(scope="module")

@@ -92,7 +92,7 @@ def _members(target: str) -> dict[str, Any]:
 
     def fixed_kind(frame: FrameType, device: torch.device) -> Any:
         name = real_type(device)
-        if name == "privateuseone" or (name == target and locations.is_pythons(frame.f_code.co_filename)):
+        if name == "privateuseone" or (name == target and askers.on_whose_behalf(frame) is not frame):
             return NotImplemented
         return _alias(name) if name == target and askers.is_heard_by(frame) else name
 

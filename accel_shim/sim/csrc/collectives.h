@@ -162,7 +162,7 @@ struct Collectives final : c10d::Backend {
     auto room = joined(parts), sent = joined(host(in));
     auto room_sizes = sizes(out), sent_sizes = sizes(in);
     gloo->alltoall_base(room, sent, room_sizes, sent_sizes, o)->wait();
-    auto received = room.split_with_sizes(room_sizes);
+    auto received = room.split_with_sizes(sizes(out));
     for (size_t i = 0; i < parts.size(); i++) parts[i].detach().copy_(received[i].view(parts[i].sizes()));
     return later({}, out);
   }

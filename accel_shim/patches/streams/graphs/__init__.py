@@ -6,6 +6,8 @@ from contextlib import nullcontext
 from types import FunctionType
 from typing import Any
 
+import torch
+
 from .... import targets
 from ....engine import call_log, layers
 from ....engine.callers import Role
@@ -81,6 +83,17 @@ def is_capturing() -> bool:
     return capturing.recorder() is not None
 
 
+def _check_optimizer(original: Function, optimizer: Any, /) -> None:
+    """torch checks only on CUDA and XPU. The count of steps would stand still in a vendor's graph."""
+    original(optimizer)
+    is_asked = targets.detected().in_use and not torch.compiler.is_compiling()
+    if is_asked and not all(group["capturable"] for group in optimizer.param_groups) and is_capturing():
+        raise RuntimeError(
+            f"Attempting CUDA graph capture of step() for an instance of {type(optimizer).__name__} but param_groups' "
+            "capturable is False. Pass capturable=True."
+        )
+
+
 def _fidelity(vendor: Vendor) -> Fidelity:
     return ROUTED if _has_graphs(vendor) else EMULATED
 
@@ -106,6 +119,18 @@ PATCHES = [
         is_capturing,
         routed_else("is_current_stream_capturing", EMULATED),
         "whether a graph is being captured",
+    ),
+    *(
+        Patch(
+            f"torch.optim.optimizer:Optimizer._{kind}_graph_capture_health_check",
+            Wrap(_check_optimizer),
+            EMULATED,
+            "a step that is not capturable is refused during a capture",
+            only_on=_has_graphs,
+            since=since,
+            before=before,
+        )
+        for kind, since, before in (("cuda", "", "2.11"), ("accelerator", "2.12", ""))
     ),
     cuda("graph_annotations.is_available", bool, EMULATED, "no"),
     cuda("graph_annotations.mark_kernels", lambda *args, **kwargs: nullcontext(), IGNORED, _LABELS),
