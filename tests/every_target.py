@@ -18,16 +18,22 @@ from accel_shim import sim
 TESTS = Path(__file__).resolve().parent
 
 
+ON_BOTH_PATHS = ["tests/transparency", "tests/undo", "tests/compilers/test_cuda_code.py", "tests/cuda"]
+
+
 def runs():
-    """The longest come first. The CPU's tests are two runs, since they are more than half of the suite."""
-    yield ["--target=cpu", "-m", "not targets"]
+    """The longest come first. The CPU's tests are several runs, since they are more than half of the suite."""
+    yield ["--target=cpu", "-m", "not targets", "--ignore=tests/tools"]
     if sim.supported():
         yield ["--target=npu"]
+    yield ["--target=cpu", "-m", "not targets", "tests/tools"]
     yield ["--target=cpu", "-m", "targets"]
+    yield ["--target=cpu", "--no-fast-path", *ON_BOTH_PATHS]
     if not sim.supported():
         print("The simulator does not support this torch or platform, so only the CPU is tested.")
         return
-    yield from ([f"--target={name}"] for name in reversed(sim.PROFILES) if name != "npu")
+    yield ["--target=minimal", "--no-fast-path"]
+    yield from ([f"--target={name}"] for name in sim.PROFILES if name not in ("npu", "minimal"))
     other_cards = {}  # such as "minimal:2", with the files that ask for it
     for file in sorted(TESTS.rglob("test_*.py")):
         for name in {name for mark in marks.in_file(file) for name in mark.names if ":" in name}:

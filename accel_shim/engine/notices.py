@@ -53,6 +53,7 @@ def warn_at(frame: FrameType, warning: Warning, *, remember: bool = True) -> Non
 
 def say_once(message: str) -> None:
     """A fault of the installation, which belongs to no line. No warning filter hides it, and only one rank says it."""
-    if message not in state[_Said] and not rank():
+    is_new = message not in state[_Said]
+    state[_Said].add(message)  # before the print, which lets other threads run
+    if is_new and not rank():
         print(f"accel_shim: {message}", file=sys.stderr)
-    state[_Said].add(message)

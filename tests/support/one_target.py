@@ -24,6 +24,7 @@ POSTPONED = pytest.StashKey[list]()  # there while files may still be postponed
 def pytest_addoption(parser):
     choices = f"cpu (the default), real, or one of {', '.join(sim.PROFILES)}, optionally with cards (npu:4)"
     parser.addoption("--target", default="cpu", help=f"what the tests run on: {choices}")
+    parser.addoption("--no-fast-path", action="store_true", help="leave the C extension out")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -45,6 +46,8 @@ def pytest_load_initial_conftests(early_config):
     sys.path[:] = [*(entry for entry in after if entry and entry not in kept), *kept]
     variables.pop("PYTHONDONTWRITEBYTECODE", None)  # containers set it, and every child would compile the package
     sys.dont_write_bytecode = False
+    if early_config.known_args_namespace.no_fast_path:
+        variables["ACCEL_SHIM_FAST_PATH"] = "0"
     os.environ.clear()
     os.environ.update(DEFAULTS | variables | {"TEST_TARGET": target})
 
