@@ -27,7 +27,7 @@ PYTHON, CANN = FOLDER / "bin/python", FOLDER / "cann"
 PACKAGES = Path(sysconfig.get_path("purelib", vars={"base": FOLDER}))
 VERSION = "2.13.0"  # of torch_npu, which needs the CPU build of the same torch
 
-QUICK = ("tests/cuda", "tests/ascend/test_plugin.py", "tests/ascend/test_ranks.py")
+QUICK = ("tests/cuda", *(f"tests/ascend/test_{name}.py" for name in ("plugin", "ranks", "contract")))
 ALL = (*QUICK, "tests/ascend/test_programs.py")
 
 

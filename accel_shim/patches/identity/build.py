@@ -68,7 +68,7 @@ def _is_built(original: Function) -> bool:
     return True
 
 
-_FEATURE = "test for the feature itself"
+_FEATURE = "Test for the feature itself."
 _VERSION = Patch(
     "torch.version:cuda",
     Effect(_with_a_version),

@@ -99,8 +99,8 @@ def _exporting(original: Function, environment: Any, name: Any, /, *value: Any) 
         fast_path.forget()
 
 
-_SELECT = "torch.accelerator.set_device_index(i)"
-_WITHIN = "with torch.accelerator.device_index(i):"
+_SELECT = "if torch.accelerator.is_available(): torch.accelerator.set_device_index(i)"
+_WITHIN = "with torch.accelerator.device_index(i if torch.accelerator.is_available() else None):"
 _SELECTS = routed_else("set_device", EMULATED)
 _EXPORTS = "a CUDA_VISIBLE_DEVICES that Python sets goes on to the vendor's variable"
 PATCHES = [
@@ -125,7 +125,7 @@ PATCHES = [
         _current_device,
         routed_else("current_device", EMULATED),
         "the current card",
-        "torch.accelerator.current_device_index()",
+        "accel_shim.device().index or 0",
     ),
     cuda("set_device", _set_device, _SELECTS, "chooses the current card", _SELECT),
     listed("device", _SELECTS, "chooses a card for a block", _WITHIN),
@@ -139,7 +139,7 @@ PATCHES = [
         _synchronize,
         routed_else("synchronize", IGNORED),
         "waits for the target",
-        "torch.accelerator.synchronize()",
+        "if torch.accelerator.is_available(): torch.accelerator.synchronize()",
     ),
     cuda(
         "can_device_access_peer",

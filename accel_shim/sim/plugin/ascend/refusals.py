@@ -44,10 +44,6 @@ def _bilinear(x: Tensor, *args: Any, **kwargs: Any) -> None:
     require(x.dtype != torch.float64, "upsample_binlinear_2d not support torch.fp64 dtypes")
 
 
-def _vector_norm(x: Tensor, *args: Any, **kwargs: Any) -> None:
-    require(not x.is_complex(), "linalg_vector_norm does not support complex numbers.")
-
-
 def _fused_sgd(*args: Any, momentum: float, **kwargs: Any) -> None:
     require(momentum > 0, f"momentum must be positive, but got {momentum:g}")
 
@@ -55,7 +51,6 @@ def _fused_sgd(*args: Any, momentum: float, **kwargs: Any) -> None:
 ARGUMENT_CHECKS: dict[str, Callable[..., None]] = {
     "_linalg_svd.U": _svd,
     "upsample_bilinear2d.out": _bilinear,
-    "linalg_vector_norm.out": _vector_norm,
     "_fused_sgd_": _fused_sgd,
 }
 
