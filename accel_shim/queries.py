@@ -5,7 +5,6 @@ from __future__ import annotations
 import torch  # first, so that automatic activation has finished
 
 from . import vendors
-from .engine import switch
 from .patches.placement import destinations
 
 
@@ -14,7 +13,7 @@ def device() -> torch.device:
     target = vendors.target()
     if not target.count():
         return torch.device("cpu")
-    if target.type == "cpu" and switch.active():  # known by its identity, so that a move to it is a move to the card
+    if target.type == "cpu":  # known by its identity, so that a move to it is a move to the card
         return destinations.tagged().setdefault(target.current(), torch.device("cpu"))
     is_idle = target.has("is_initialized") and not target.has_started()  # asking for the card would start it
     return target.device(0 if is_idle else target.current())

@@ -14,6 +14,9 @@ from ..errors import UnsupportedError
 from . import visibility
 from .vendor import Vendor
 
+# What every card is on the CPU. It is known by its identity when a __torch_function__ passes it on.
+HOST_AS_CARD = torch.device("cpu")
+
 
 class Target:
     """Serves any vendor whose module follows torch.cuda, and fills its gaps from torch.accelerator."""

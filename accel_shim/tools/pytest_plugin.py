@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import importlib
 import os
 import sys
@@ -17,19 +18,29 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--accel-shim-simulate", metavar="VENDOR[:CARDS]", help="the same on simulated cards, such as npu:2"
     )
+    group.addoption("--accel-shim-gpu-tests", action="store_true", help="run only the tests that skip without a GPU")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Before any conftest.py or skip mark can ask about CUDA, in an xdist worker too."""
     options = early_config.known_args_namespace
-    if options.accel_shim or options.accel_shim_simulate is not None:
+    if options.accel_shim_gpu_tests:
+        from . import gpu_tests
+
+        if not gpu_tests.select(early_config):
+            return
+    if _is_asked(options):
         try:
             if options.accel_shim_simulate is not None:
                 _simulate(options.accel_shim_simulate)
             accel_shim.apply()
         except accel_shim.ShimError as error:
             raise pytest.UsageError(str(error)) from None
+
+
+def _is_asked(options: argparse.Namespace) -> bool:
+    return options.accel_shim or options.accel_shim_gpu_tests or options.accel_shim_simulate is not None
 
 
 def _simulate(spec: str) -> None:
@@ -51,7 +62,7 @@ def _simulate(spec: str) -> None:
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
     """pytest captures the line that names the target."""
-    if config.option.accel_shim or config.option.accel_shim_simulate is not None:
+    if _is_asked(config.option):
         status = accel_shim.status()
         if status.target:
             terminalreporter.line(f"accel_shim: CUDA code ran on {status.target} ({status.reason})")

@@ -15,7 +15,7 @@ import torch
 from ..engine import fast_path
 from ..targets import visibility
 from ..targets.memory import as_stats, cuda_keys, host_memory
-from ..targets.target import Target
+from ..targets.target import HOST_AS_CARD, Target
 from ..targets.vendor import Vendor
 
 
@@ -42,7 +42,7 @@ class Host(Target):
         return self.is_visible()
 
     def device(self, card: int | None) -> torch.device:
-        return torch.device("cpu")
+        return HOST_AS_CARD
 
     def current(self) -> int:
         return getattr(self._selected, "card", 0)

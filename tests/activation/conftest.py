@@ -15,9 +15,10 @@ from support.processes import TESTS, run
 NEEDS = ("wrapt", "psutil", "rich", "pathspec", "libcst")
 
 
-def pip_install(*arguments, python=sys.executable):
+def pip_install(*arguments, python=sys.executable, **variables):
     offline = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed"]
-    subprocess.run([python, "-m", "pip", "install", *offline, *map(str, arguments)], check=True, capture_output=True)
+    command = [python, "-m", "pip", "install", *offline, *map(str, arguments)]
+    subprocess.run(command, env=os.environ | variables, check=True, capture_output=True)
 
 
 def new_environment(folder, without=()):
@@ -38,8 +39,10 @@ def new_environment(folder, without=()):
 @pytest.fixture(scope="session")
 def source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
-    shutil.copytree(TESTS.parent / "accel_shim", folder / "accel_shim", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md"):
+    shutil.copytree(
+        TESTS.parent / "accel_shim", folder / "accel_shim", ignore=shutil.ignore_patterns("__pycache__", "*.so")
+    )
+    for name in ("pyproject.toml", "hatch_build.py", "README.md"):
         shutil.copy(TESTS.parent / name, folder)
     return folder
 
@@ -60,12 +63,13 @@ def installed(wheel, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def installed_from_git(source, tmp_path_factory):
+    """On a machine with no compiler."""
     tmp_path = tmp_path_factory.mktemp("git")
     repository = shutil.copytree(source, tmp_path / "repository")
     for command in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=test@invalid", "commit", "-m."]):
         subprocess.run(["git", *command], cwd=repository, check=True, capture_output=True)
     python = new_environment(tmp_path / "environment")
-    pip_install(f"git+{repository.as_uri()}", python=python)
+    pip_install(f"git+{repository.as_uri()}", python=python, CC="no-such-compiler")
     return python
 
 

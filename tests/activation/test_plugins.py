@@ -65,6 +65,21 @@ def test_the_pytest_flags(run_pytest, flags, card, summary):
     assert f"last card: {card}\n" in shown and summary in shown and "1 passed" in shown
 
 
+@needs_simulator
+def test_only_the_tests_that_skip_without_a_gpu(run_pytest, tmp_path):
+    (tmp_path / "test_mixed.py").write_text("""
+import unittest, pytest, torch
+def test_plain(): assert False
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="two GPUs")
+def test_marked(): assert torch.ones(1).cuda(1).is_cuda
+@unittest.skipUnless(torch.cuda.is_available(), "a GPU")
+class Class(unittest.TestCase):
+    def test_method(self): self.assertEqual(torch.ones(1).cuda().device, torch.device("cuda:0"))
+""")
+    shown = run_pytest("--noconftest", "--accel-shim-gpu-tests", "--accel-shim-simulate=npu:2", "test_mixed.py").stdout
+    assert "2 passed, 1 deselected" in shown
+
+
 def test_a_bad_flag_is_a_usage_error(run_pytest):
     done = run_pytest("--accel-shim-simulate=tpu", check=False)
     assert done.returncode == pytest.ExitCode.USAGE_ERROR and "choose one of npu" in done.stderr

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from support.launchers import LOOPBACK, assert_two_ranks_trained, forked_ranks, free_port, torchrun
-from support.processes import TESTS, checked, run
+from support.processes import TESTS, checked, python, run
 
 SCRIPTS = TESTS / "distributed" / "scripts"
 ON_CPU_AND_NPU = pytest.mark.parametrize("machine", ["cpu", "npu"])
@@ -61,3 +61,14 @@ def test_a_rank_without_a_card_ends_the_job():
     done = torchrun(SCRIPTS / "train.py", machine="npu:1", check=False, timeout=120, preloaded="torch")
     assert done.returncode != 0
     assert "invalid device ordinal. cuda:1 is npu:1 here, and only 1 card is visible" in done.stderr
+
+
+def test_gloo_takes_a_card_that_was_named_by_its_number():
+    code = """
+        import torch, torch.distributed as dist
+        assert torch.cuda.is_available()
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        dist.all_reduce(x := torch.ones(1, device=torch.device(0)))
+        print(x.device, x.item())
+    """
+    assert python(code, machine="npu", preloaded="torch", GLOO_SOCKET_IFNAME="lo").stdout == "npu:0 1.0\n"

@@ -37,10 +37,14 @@ def test_a_whole_that_is_stacked(rank):
     assert_on_card(share, [2 * rank] * 3, rank)
 
 
-@pytest.mark.targets("cpu", "minimal")
-def test_a_sum_of_scaled_values_names_the_way_out():
-    with pytest.raises(RuntimeError, match="Scale the tensor first"):  # torch does not show a kernel the factor
-        dist.all_reduce(full((2,), 1), dist._make_nccl_premul_sum(0.5))
+def test_a_sum_of_scaled_values(rank):
+    halving = dist._make_nccl_premul_sum(0.5)
+    dist.all_reduce(values := full((2,), rank + 1), halving)
+    assert_on_card(values, [1.5, 1.5], rank)
+    dist.reduce(values := full((2,), rank + 1), 1, halving)
+    assert values[0] == 1.5 or rank == 0
+    dist.reduce_scatter_tensor(share := full((1,), 0), whole := full((2,), rank + 1), halving)
+    assert (share.tolist(), whole.tolist()) == ([1.5], [rank + 1] * 2)
 
 
 @pytest.mark.targets("cpu", "minimal")

@@ -30,7 +30,7 @@ def environment(machine="cpu", **variables):
     The shim is on unless ACCEL_SHIM is given. A variable given as None is unset.
     """
     base = {name: value for name, value in sim.host_environment().items() if not name.startswith("ACCEL_SHIM")}
-    base["ACCEL_SHIM_FAST_PATH"] = os.environ.get("ACCEL_SHIM_FAST_PATH", "")
+    base |= {name: os.environ[name] for name in os.environ.keys() & {"ACCEL_SHIM_FAST_PATH"}}
     for name in ("CUDA_VISIBLE_DEVICES", "TEST_TARGET"):
         base.pop(name, None)
     # The start-up folder does the job of the .pth file, which a checkout that is not installed lacks.

@@ -30,6 +30,7 @@ def folder(tmp_path):
 def test_arguments_reach_the_command_untouched(folder, command):
     arguments = ["--strict", "--device", "cuda", "-m", "a b", "--", "-h", "--version", ""]
     shown = json.loads(accel_shim("run", *command, *arguments, cwd=folder).stdout)
+    assert shown.pop("ACCEL_SHIM_PYTHON") == sys.executable  # for the stand-in for nvidia-smi
     assert shown == {"argv": arguments, "name": "__main__", "active": True, "ACCEL_SHIM": "1"}
 
 

@@ -15,7 +15,7 @@ import torch
 import torch.distributed as dist
 
 from ... import targets
-from ...engine import switch
+from ...engine import askers, callers, switch
 from ...engine.changes import Effect
 from ...engine.patch import EMULATED, Function, Patch
 from ...state import state
@@ -58,6 +58,8 @@ def add_group(group: Any, for_nccl: bool) -> None:
         if target.vendor.refuses_reduction:
             targets.on_first_use(_register_reductions)
         return
+    if askers.is_heard_by(callers.call_site()):  # it may reach the card by torch.device(0), which needs no translation
+        _register()
     targets.on_first_use(_register)
 
 

@@ -18,6 +18,7 @@ from ...engine import callers, switch
 from ...engine.callers import Role
 from ...engine.locations import PACKAGE_FOLDER
 from ...state import state
+from ...targets.target import HOST_AS_CARD
 from ...targets.translation import parse
 from . import sides
 from .sides import BESIDE, HOST, UNSURE
@@ -28,8 +29,11 @@ _NAMES_HOST = re.compile("cpu|host|offload", re.IGNORECASE)
 _WRAPPERS = tuple(str(Path(PACKAGE_FOLDER, part)) for part in ("engine", "patches/placement", "patches/legacy"))
 
 
-class _Tagged(dict[int, torch.device]):
+class _Tagged(dict[int | None, torch.device]):
     """For each side a CPU device that is known by its identity, for Module.to to hand to Tensor.to."""
+
+    def __init__(self) -> None:
+        self[None] = HOST_AS_CARD  # the wrapper that translated the device sees to the side
 
 
 def are_in_use() -> bool:
@@ -65,7 +69,7 @@ def fixed_side(frame: FrameType, device: Any) -> Any:
     return side_for(device) if is_fixed else NotImplemented
 
 
-def tagged() -> dict[int, torch.device]:
+def tagged() -> _Tagged:
     return state[_Tagged]
 
 
@@ -78,7 +82,7 @@ def tagged_for_module(device: Any) -> torch.device | None:
         side = max(_meant_by(device, callers.call_site()), BESIDE) if side is None else side
     else:
         return None
-    return tagged().setdefault(side, torch.device("cpu"))  # type: ignore[arg-type]
+    return tagged().setdefault(side, torch.device("cpu"))
 
 
 def is_by_module() -> bool:
