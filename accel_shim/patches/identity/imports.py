@@ -69,7 +69,8 @@ def _has_heard_yes(name: str, file: str, importer: FrameType) -> bool:
     lines = linecache.getlines(file, importer.f_globals)
     if not lines:
         return "is_available" in importer.f_code.co_names and bool(re.search(COMPILED_MODULE, name))
-    is_nvidias = re.search(COMPILED_MODULE, name) or re.search(NVIDIA_MODULE, name)
+    is_in_a_block = lines[min(importer.f_lineno, len(lines)) - 1][:1].isspace()  # else it is imported in any case
+    is_nvidias = is_in_a_block and (re.search(COMPILED_MODULE, name) or re.search(NVIDIA_MODULE, name))
     is_under_test = any(re.match(_TEST, line) for line in _enclosing(lines[: importer.f_lineno]))
     return bool(re.search(_ASKS, "".join(lines)) and (is_nvidias or is_under_test))
 
