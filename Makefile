@@ -35,7 +35,9 @@ evidence: $(READY)
 
 bench: $(READY)
 	$(BIN)/python tests/benchmarks/calls.py
+	$(BIN)/accel-shim run --simulate npu:2 tests/benchmarks/calls.py
 	$(BIN)/python tests/benchmarks/startup.py
+	$(BIN)/python tests/benchmarks/attention.py
 	$(BIN)/python tests/benchmarks/scan.py
 
 lint: $(READY)

@@ -6,6 +6,7 @@ import sys
 import pytest
 import torch
 from safetensors.torch import load_file
+from support.guides import FINE_TUNING
 from support.launchers import LOOPBACK, free_port
 from support.processes import run
 from tokenizers.pre_tokenizers import ByteLevel
@@ -68,3 +69,17 @@ def test_its_defaults_which_are_lora_in_half_precision_over_both_cards(inputs, t
     assert losses[-1] < losses[0]
     adapter = load_file(tmp_path / f"checkpoint-{STEPS}/adapter_model.safetensors")
     assert all(weight.any() for weight in adapter.values())
+
+
+@pytest.mark.parametrize("command", FINE_TUNING[1:], ids=["swift", "trl"])
+def test_the_guide(command, inputs, tmp_path):
+    """With what a model of no known family needs besides."""
+    (tmp_path / "model").symlink_to(inputs / "model")
+    (tmp_path / "chats").mkdir()
+    (tmp_path / "chats/train.jsonl").symlink_to(inputs / "chats.jsonl")
+    (tmp_path / "chat.jinja").write_text("{% for message in messages %}{{ message.content }}{% endfor %}")
+    more = OPTIONS if "swift" in command else f"--max_steps {STEPS} --report_to none --chat_template_path chat.jinja"
+    command = command.replace("accel-shim", f"{sys.executable} -m accel_shim")
+    caches = {"MODELSCOPE_CACHE": inputs / "cache", "HF_HOME": inputs / "cache"}
+    run("sh", "-c", f"{command} {more}", machine="npu", cwd=tmp_path, ACCEL_SHIM=None, **caches)
+    assert (tmp_path / f"out/checkpoint-{STEPS}/trainer_state.json").exists()

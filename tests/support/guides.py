@@ -1,0 +1,13 @@
+"""The commands in docs/guides.md."""
+
+import re
+
+from .processes import TESTS
+
+SECTIONS = {
+    section.partition("\n")[0]: [
+        line for block in re.findall(r"(?s)```sh\n(.*?)```", section) for line in block.splitlines()
+    ]
+    for section in (TESTS.parent / "docs/guides.md").read_text().split("\n## ")[1:]
+}
+FINE_TUNING = SECTIONS.pop("Fine-tune with ms-swift or TRL on Ascend")  # releases/test_swift_sft.py runs these
