@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.distributed import ReduceOp
 
 from .checks import require
@@ -27,12 +26,16 @@ def _is_contiguous(x: Tensor) -> bool:
     return x.is_contiguous() or x.is_contiguous(memory_format=layout)
 
 
+def _is_dense(x: Tensor) -> bool:
+    return x.permute(sorted(range(x.dim()), key=x.stride, reverse=True)).is_contiguous()
+
+
 def check(op: str, outputs: Sequence[Tensor], inputs: Sequence[Tensor], reduction: int | None, ranks: int) -> None:
     require(op != "recvAnysource", "ProcessGroupHCCL does not support recv")
     copied = {"allgather": outputs, "gather": outputs, "scatter": inputs, "reduce_scatter": inputs}.get(op, ())
     for x in (*outputs, *inputs):
         if op.endswith("coalesced") or any(x is other for other in copied):
-            require(is_non_overlapping_and_dense_or_false(x), "Tensors must be non-overlapping and dense")
+            require(_is_dense(x), "Tensors must be non-overlapping and dense")
         else:
             require(_is_contiguous(x), "Tensors must be contiguous")
         require(x.dtype in REDUCIBLE or x.dtype in ONLY_MOVED, "Unsupported data type for HCCL process group")
