@@ -27,7 +27,7 @@ from .declare import cuda, routed_else
 def _saying_if_the_host_changes(hosts_function: str) -> Iterator[None]:
     """Nothing differs if the state stays as it was, or if the program goes on to set the host's too."""
     deferred.run()
-    if targets.detected().type != "cpu":
+    if targets.detected().type != "cpu" or torch.compiler.is_compiling():
         yield
         return
     before = torch.get_rng_state()

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from support.processes import TESTS, run
 
-NEEDS = ("wrapt", "psutil", "rich", "pathspec", "libcst")
+NEEDS = ("wrapt", "psutil", "rich", "pathspec", "libcst", *["tomli"] * (sys.version_info < (3, 11)))
 
 
 def pip_install(*arguments, python=sys.executable, **variables):

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 import torch
-from support.hardware import assert_on_card
+from support.hardware import TYPE, assert_on_card, since
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
@@ -99,7 +99,10 @@ RULES = {
 
 
 @pytest.mark.parametrize("name", RULES)
+@since("2.9", "the CPU's own autocast rules cannot be replaced")
 def test_cudas_rule_for_each_op(name):
+    if name == "trace" and TYPE != "cuda" and torch.__version__ < "2.13":
+        pytest.skip("this torch has no such kernel in half for the host")
     op, dtype = RULES[name]
     with torch.autocast("cuda"):
         result = op(square().half())
@@ -151,6 +154,7 @@ def test_a_loaders_work_is_left_alone(workers):
             assert (square() @ square()).dtype == torch.float16
 
 
+@since("2.9", "the CPU's own autocast rules cannot be replaced")
 def test_what_was_moved_to_the_host_is_left_alone():
     with torch.autocast("cuda"):
         host = square().cpu()

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support.hardware import card, shimmed
+from support.hardware import card, shimmed, since
 from torch.nn.attention import flex_attention as flex
 from torch.testing import assert_close
 
@@ -31,6 +31,7 @@ def causal():
 
 
 @pytest.mark.parametrize("compiled", [False, True])
+@since("2.10", "flex_attention is served in eager mode only")
 def test_values_and_gradients_with_a_learnt_bias(compiled):
     (query, key, value), (mask, keep) = inputs(), causal()
     bias = torch.randn(LENGTH).cuda().requires_grad_()
@@ -40,6 +41,7 @@ def test_values_and_gradients_with_a_learnt_bias(compiled):
     assert_same_with_gradients(got, wanted, (query, key, value, bias))
 
 
+@since("2.10", "flex_attention is served in eager mode only")
 def test_compiled_it_visits_only_the_masks_blocks():
     query, key, value = inputs()
     counts, indices = torch.tensor([[[1, 1]]]), torch.tensor([[[[1, 0], [0, 1]]]])
@@ -69,6 +71,7 @@ def test_under_autocast():
 
 
 @shimmed  # CUDA's unfused kernel copies a constant from the host, which a capture refuses
+@since("2.10", "flex_attention is served in eager mode only")
 def test_in_a_graph():
     (query, key, value), (mask, keep) = (each.detach() for each in inputs()), causal()
     attend, graph = torch.compile(flex.flex_attention), torch.cuda.CUDAGraph()

@@ -9,7 +9,7 @@ import unittest.mock
 
 import pytest
 import torch
-from support.hardware import CARDS, accelerator, not_on_apple, torchscript, two_cards
+from support.hardware import CARDS, accelerator, not_on_apple, since, torchscript, two_cards
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")
 FIRST = torch.device("cuda", 0)
@@ -195,6 +195,7 @@ def test_the_build_is_for_cuda():
     assert int(torch.version.cuda.split(".")[0]) >= 11 and build(torch.zeros(1)).item() == 3
 
 
+@since("2.10", "dynamo cannot trace torch.accelerator")
 def test_the_build_and_the_accelerator_when_compiled():
     def step(x):
         return build(x) + (4 if torch.accelerator.is_available() else 0)

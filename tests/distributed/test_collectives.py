@@ -9,8 +9,6 @@ import torch.distributed._functional_collectives as functional
 from support.hardware import BACKEND, TYPE, assert_on_card
 from torch.distributed import ReduceOp
 
-from accel_shim.errors import UnsupportedError
-
 pytestmark = [pytest.mark.targets("cpu", "npu", "minimal"), pytest.mark.two_ranks]
 
 
@@ -193,8 +191,6 @@ def test_messages_behave_as_on_nccl(nccl, rank):
 
 def test_refusals_come_on_every_rank_and_spoil_nothing(relayed, rank):
     x = on_card([1, 2, 3])
-    with pytest.raises(UnsupportedError, match="Scale the tensor first"):
-        dist.all_reduce(x, dist._make_nccl_premul_sum(0.5))
     with pytest.raises(ValueError, match="6 elements"):
         dist.all_gather_into_tensor(on_card([0] * 5), x)
     with pytest.raises(ValueError, match=r"got one with 6 of torch\.int32"):

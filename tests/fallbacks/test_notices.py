@@ -33,8 +33,9 @@ CALLS = {
     "histc": lambda x: torch.histc(x.long()),
     "twice": lambda x: twice(x),
     "capturable": lambda x: capturable(x).step(),
-    "flex_attention": lambda x: flex_attention(x, x, x.requires_grad_()),
 }
+if torch.__version__ >= "2.13":  # older ones do not refuse it
+    CALLS["flex_attention"] = lambda x: flex_attention(x, x, x.requires_grad_())
 if "dtype" in torch.ops.aten.mm.overloads():
     CALLS["out_dtype"] = lambda x: torch.bmm(x[0].half(), x[0].half(), out_dtype=torch.float32)
 each_call = pytest.mark.parametrize("name", CALLS)

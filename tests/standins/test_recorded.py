@@ -5,6 +5,7 @@ import sys
 import pytest
 import torch
 from support.attention import assert_close, host, integers, random
+from support.hardware import since
 
 pytestmark = pytest.mark.targets("cpu", "npu")
 
@@ -28,6 +29,7 @@ def test_training_compiles_whole_and_reads_the_lengths_at_each_call(softcap):
 
 
 @pytest.mark.targets("cpu")
+@since("2.13", "dynamo cannot trace a look into this sys.modules")
 def test_other_code_that_looks_in_sys_modules_still_compiles():
     import flash_attn
 

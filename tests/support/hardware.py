@@ -34,6 +34,10 @@ HAS_TORCHSCRIPT = hasattr(torch.jit, "script")
 torchscript = pytest.mark.skipif(not HAS_TORCHSCRIPT, reason="this torch has no TorchScript")
 
 
+def since(release, reason):
+    return pytest.mark.skipif(torch.__version__ < release, reason=f"before torch {release}, {reason}")
+
+
 def not_on_apple(reason):
     """A file that spelled the device's name would be told the truth about it."""
     return pytest.mark.skipif(TYPE == "mps", reason=reason)

@@ -36,6 +36,7 @@ def test_a_move_leaves_no_trace_in_a_saved_file(on_cpu, tmp_path):
 
 
 @pytest.mark.parametrize("move", [lambda model: model.cuda(), lambda model: model.to("cuda").cpu()])
+@pytest.mark.skipif(not hasattr(torch._C, "_storage_Use_Count"), reason="this torch does not count a storage's users")
 def test_weights_that_only_the_module_holds_are_not_copied(on_cpu, tmp_path, move):
     model, mapped = torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)
     save_file(model.state_dict(), tmp_path / "weights")

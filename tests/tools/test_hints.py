@@ -2,6 +2,7 @@
 
 import io
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -61,10 +62,8 @@ def test_a_hint_runs(hint):
     names |= {"stream": torch.Stream(device), "storage": x.untyped_storage(), "model": torch.nn.Linear(1, 1).to(device)}
     names |= {"state": getattr(module, "get_rng_state", torch.get_rng_state)()}
     names |= {"init_device_mesh": init_device_mesh, "DistributedDataParallel": DistributedDataParallel}
-    try:
-        exec(as_code(hint), names)
-    finally:
-        torch.set_default_device(None)
+    with ThreadPoolExecutor(1) as thread:  # which takes a default device with it
+        thread.submit(exec, as_code(hint), names).result()
 
 
 def test_a_tensor_made_on_the_device_has_that_device():

@@ -26,7 +26,7 @@ def attend_with_lse(q: Tensor, k: Tensor, v: Tensor, options: Options) -> tuple[
 def needs_blockwise(q: Tensor, k: Tensor, v: Tensor, options: Options) -> bool:
     # A card's fused backward pass may add in any order. The host's does not.
     must_repeat = options.deterministic and not q.is_cpu and needs_gradient(q, k, v)
-    return bool(options.softcap) or options.slopes is not None or must_repeat
+    return options.softcap != 0 or options.slopes is not None or must_repeat
 
 
 def check(q: Tensor, k: Tensor, v: Tensor, options: Options, samples: int) -> None:

@@ -6,6 +6,7 @@ Each is one torch operator, so that torch.compile and a captured graph read the 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -64,7 +65,9 @@ def _packed(
 
 def _packed_gradients(grad: Tensor, q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     """Plain autograd is off inside an operator."""
-    backward = torch.func.vjp(lambda *qkv: _packed(*qkv, *rest), q, k, v)[1]
+    query_starts, key_starts, used, pages, *flat = rest
+    packing = Packing.read(query_starts, key_starts, used, pages=pages)
+    backward = torch.func.vjp(partial(packing.attend, options=_gathered(*flat)), q, k, v)[1]
     return tuple(gradient.contiguous() for gradient in backward(grad))
 
 
