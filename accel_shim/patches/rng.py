@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import dis
 import hashlib
 import secrets
@@ -27,17 +28,23 @@ from .declare import cuda, routed_else
 def _saying_if_the_host_changes(hosts_function: str) -> Iterator[None]:
     """Nothing differs if the state stays as it was, or if the program goes on to set the host's too."""
     deferred.run()
-    if targets.detected().type != "cpu" or torch.compiler.is_compiling():
+    if targets.detected().type != "cpu":
         yield
         return
-    before = torch.get_rng_state()
+    before = _hosts_state()
     yield
-    if not torch.equal(before, torch.get_rng_state()) and not _calls_later(callers.call_site(), hosts_function):
+    if before != _hosts_state() and not _calls_later(callers.call_site(), hosts_function):
         notices.mention(
             "On the CPU the host and the card share one generator, so this sets the host's random numbers too, "
             "such as a loader's shuffling. On CUDA it leaves them alone.",
             everywhere_once=True,
         )
+
+
+def _hosts_state() -> bytes:
+    """Read with no op, since a compiler may be running this on fake tensors."""
+    state = torch.get_rng_state()
+    return ctypes.string_at(state.data_ptr(), state.numel())
 
 
 def _calls_later(frame: FrameType, function: str) -> bool:

@@ -19,7 +19,8 @@ from .calls import cuda_in_use
 def _init(original: Function, self: Any, /, *args: Any, **kwargs: Any) -> None:
     call = Call("module device_ids output_device", args, kwargs)
     if not (cuda_in_use() and _lies_on_target(call["module"])):
-        return original(self, *args, **kwargs)
+        original(self, *args, **kwargs)
+        return _keep_group_alive(self)  # Trainer turns "nccl" into gloo by itself on a CPU
     target, cards = targets.current(), call["device_ids"]
     if cards is not None and len(cards) == 1:  # torch refuses more
         index = _index(cards[0])
@@ -28,10 +29,14 @@ def _init(original: Function, self: Any, /, *args: Any, **kwargs: Any) -> None:
     if call["output_device"] is not None:
         call["output_device"] = _index(call["output_device"])
     original(self, *call.args, **call.kwargs)
-    if hasattr(self, "reducer"):
-        shutdown.keep_alive(self.process_group, self.reducer)
+    _keep_group_alive(self)
     if not target.has("Stream"):
         self.use_side_stream_for_tensor_copies = False
+
+
+def _keep_group_alive(wrapper: Any) -> None:
+    if hasattr(wrapper, "reducer"):
+        shutdown.keep_alive(wrapper.process_group, wrapper.reducer)
 
 
 def _lies_on_target(module: Any) -> bool:
