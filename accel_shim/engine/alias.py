@@ -39,7 +39,7 @@ class Alias(str, metaclass=_LikeStr):
         self.cuda_name = cuda_name
         return self
 
-    def _is_heard_by(self, frame: FrameType | None) -> bool:
+    def _matches_cuda_for(self, frame: FrameType | None) -> bool:
         """Asked only once CUDA's name would change the answer."""
         return switch.active() and callers.role() is Role.APPLICATION
 
@@ -52,15 +52,15 @@ class Alias(str, metaclass=_LikeStr):
 
     def _equals(self, other: object, frame: FrameType | None) -> bool:
         same = str.__eq__(self, other)
-        return same if same is not False else str.__eq__(self.cuda_name, other) and self._is_heard_by(frame)
+        return same if same is not False else str.__eq__(self.cuda_name, other) and self._matches_cuda_for(frame)
 
     def __contains__(self, part: Any) -> bool:
-        return part in str(self) or (part in self.cuda_name and self._is_heard_by(sys._getframe().f_back))
+        return part in str(self) or (part in self.cuda_name and self._matches_cuda_for(sys._getframe().f_back))
 
     def startswith(self, *args: Any) -> bool:
         if str(self).startswith(*args):
             return True
-        return self.cuda_name.startswith(*args) and self._is_heard_by(sys._getframe().f_back)
+        return self.cuda_name.startswith(*args) and self._matches_cuda_for(sys._getframe().f_back)
 
     def lower(self) -> str:
         return type(self)(str(self).lower(), self.cuda_name.lower())
@@ -69,7 +69,7 @@ class Alias(str, metaclass=_LikeStr):
         """One object has to be found under two names, so this is the hash that the asking line's table holds it by."""
         frame = askers.on_whose_behalf(sys._getframe().f_back)
         real, cudas = str.__hash__(self), hash(self.cuda_name)
-        knows_only_cuda = askers.is_heard_by(frame)
+        knows_only_cuda = askers.is_cuda_only_frame(frame)
         if frame is None or not (knows_only_cuda or self._may_be_a_key):
             return real
         self._may_be_a_key = True

@@ -29,7 +29,7 @@ class _Askers:
         self.settings: Settings | None = None
         self.files: dict[str, Verdict] = {}
         self.snippets: dict[tuple[int, CodeType], Verdict] = {}  # code with no file, by its globals
-        # By co_filename, whether a file hears that this is CUDA. The hot paths hold this very dict.
+        # By co_filename, whether a file is told that this is CUDA. The hot paths hold this very dict.
         self.answers: dict[str, bool] = {}
 
     @cached_property
@@ -63,18 +63,18 @@ def verdicts() -> dict[str, Verdict]:
     return dict(state[_Askers].files)
 
 
-def hears_cuda() -> bool:
+def is_cuda_only() -> bool:
     """Whether the code that called into the shim is told yes to the finer questions."""
-    return is_heard_by(callers.caller())
+    return is_cuda_only_frame(callers.caller())
 
 
-def is_heard_by(frame: FrameType | None) -> bool:
-    """Whether the code in this very frame is. The shim's own frames hear the truth."""
+def is_cuda_only_frame(frame: FrameType | None) -> bool:
+    """Whether the code in this very frame is. The shim's own frames are told the truth."""
     frame = on_whose_behalf(frame)
     if frame is None or not switch.active():
         return False
     answer = state[_Askers].answers.get(frame.f_code.co_filename)
-    return is_heard_in(frame.f_globals, frame.f_code) if answer is None else answer
+    return is_cuda_only_code(frame.f_globals, frame.f_code) if answer is None else answer
 
 
 def on_whose_behalf(frame: FrameType | None) -> FrameType | None:
@@ -88,9 +88,9 @@ def _is_bare_eval(frame: FrameType) -> bool:
     return frame.f_code.co_filename == "<string>" and "__name__" not in frame.f_globals
 
 
-def is_heard_in(namespace: Namespace, code: CodeType | None = None) -> bool:
+def is_cuda_only_code(namespace: Namespace, code: CodeType | None = None) -> bool:
     verdict = verdict_on(namespace, code)
-    answer = verdict is not None and verdict.hears_cuda
+    answer = verdict is not None and verdict.is_cuda_only
     if code is not None and code.co_filename == namespace.get("__file__"):
         state[_Askers].answers[code.co_filename] = answer
     return answer

@@ -1,4 +1,4 @@
-"""Does a file know only CUDA? If so, it hears yes to the finer questions too, such as `x.device.type == "cuda"`.
+"""Does a file know only CUDA? If so, it is told yes to the finer questions too, such as `x.device.type == "cuda"`.
 
 Neither fixed answer works: one program asserts that test, and another uses it to decide on calling nvcc. Nothing here
 runs or imports the file, and the verdict does not depend on `sys.path`, so `scan` and a run agree.
@@ -46,7 +46,7 @@ class Verdict(NamedTuple):
     why: str  # a clause, such as "it names npu at line 12"
 
     @property
-    def hears_cuda(self) -> bool:
+    def is_cuda_only(self) -> bool:
         return self.kind is Kind.CUDA_ONLY
 
 

@@ -18,6 +18,7 @@ import accel_shim
 from accel_shim.engine import fast_path
 
 ROUNDS = int(sys.argv[1]) if len(sys.argv) > 1 else 101
+accel_shim.revert()  # `accel-shim run --simulate` has switched it on
 REAL = accel_shim.device()
 
 

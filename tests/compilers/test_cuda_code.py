@@ -191,7 +191,7 @@ def test_after_a_graph_break():
     assert_close(torch.compile(program, backend="aot_eager")(x), program(x))
 
 
-def test_a_library_hears_the_truth_inside_the_same_graph(monkeypatch):
+def test_a_library_is_told_the_truth_inside_the_same_graph(monkeypatch):
     library = types.ModuleType("deepspeed")
     monkeypatch.setitem(sys.modules, library.__name__, library)
     exec("import torch\ndef ask(x): return torch.cuda.is_available() + 2 * x.is_cuda", vars(library))

@@ -65,11 +65,11 @@ def test_a_line_beside_the_question(judge, line, kind):
 
 def test_comments_and_docstrings_do_not_name_cuda(judge):
     assert judge({"model.py": '"""For CUDA."""\nx = 1  # cuda\n'}).kind == "no-cuda"
-    assert judge({"model.py": 'retry = "CUDA out of memory" in text\n'}).hears_cuda
+    assert judge({"model.py": 'retry = "CUDA out of memory" in text\n'}).is_cuda_only
 
 
 def test_the_cpu_does_not_count_as_a_target(judge):
-    assert judge({"model.py": f'{ASKS}other = "cpu", "gloo", "npu"\n'}, target=("cpu", "gloo")).hears_cuda
+    assert judge({"model.py": f'{ASKS}other = "cpu", "gloo", "npu"\n'}, target=("cpu", "gloo")).is_cuda_only
 
 
 @pytest.mark.parametrize(
@@ -114,13 +114,13 @@ def test_nvidia_code_in_what_it_imports(judge, statement, others, why):
     ],
 )
 def test_imports_that_lead_to_none(judge, statement, others):
-    assert judge({"model.py": f"{ASKS}{statement}\n", **others}).hears_cuda
+    assert judge({"model.py": f"{ASKS}{statement}\n", **others}).is_cuda_only
 
 
 def test_another_installed_package_is_not_followed(judge):
     files = {"site-packages/a/model.py": f"{ASKS}import b\n", "site-packages/b.py": BUILDS}
-    assert judge(files).hears_cuda
-    assert not judge({"site-packages/a/model.py": f"{ASKS}import a.b\n", "site-packages/a/b.py": BUILDS}).hears_cuda
+    assert judge(files).is_cuda_only
+    assert not judge({"site-packages/a/model.py": f"{ASKS}import a.b\n", "site-packages/a/b.py": BUILDS}).is_cuda_only
 
 
 def test_the_narrowest_setting_wins(judge, tmp_path):
@@ -128,7 +128,7 @@ def test_the_narrowest_setting_wins(judge, tmp_path):
     folder = str((tmp_path / "pkg").resolve())
     assert judge(files, cuda_only=["*"]).why == "ACCEL_SHIM_CUDA_ONLY names it"
     assert judge(files, cuda_only=["*"], device_aware=["pkg"]).kind == "device-aware"
-    assert judge(files, cuda_only=["pkg.sub"], device_aware=[folder]).hears_cuda
+    assert judge(files, cuda_only=["pkg.sub"], device_aware=[folder]).is_cuda_only
     assert judge(files, cuda_only=[folder], device_aware=["pkg.sub.model"]).kind == "device-aware"
     assert judge(files, cuda_only=["pk", folder[:-1]]).kind == "no-cuda"
     assert judge(files, truthful=["pkg"]).kind == "truthful"

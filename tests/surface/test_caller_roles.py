@@ -29,12 +29,12 @@ def asked_by(module, question="torch.cuda.is_available()"):
         ("triton.runtime", False),
     ],
 )
-def test_who_hears_yes(on_cpu, module, answer):
+def test_who_is_told_yes(on_cpu, module, answer):
     assert asked_by(module) is answer
 
 
 @pytest.mark.parametrize(("truthful", "answers"), [(["mine.core"], [False, True]), (["*"], [False, False])])
-def test_more_packages_can_hear_the_truth(clean_process, truthful, answers):
+def test_more_packages_can_be_told_the_truth(clean_process, truthful, answers):
     accel_shim.apply("cpu", truthful=truthful)
     assert [asked_by("mine.core.device"), asked_by("mine.other")] == answers
     assert asked_by("mine.core", "torch.ones(1, device='cuda').tolist()") == [1]

@@ -69,7 +69,7 @@ def test_a_plugin_that_crashes_torch_and_was_built_for_another(tmp_path):
     assert "the process died (Killed)" in problems["torch"]["detail"]
 
 
-def test_a_rival_and_an_idiom_that_takes_the_process_with_it(tmp_path):
+def test_another_shim_and_an_idiom_that_takes_the_process_with_it(tmp_path):
     code = """
 import os, sys, torch
 def load():

@@ -31,7 +31,7 @@ Keywords = dict[str, Variable]
 Beneath = Callable[[Any, Arguments, Keywords], Variable]  # how dynamo would trace the call without the shim
 
 # What wrappers ask the shim. These look at frames and context variables, which dynamo cannot follow.
-_ASKED: set[Any] = {switch.active, callers.role, askers.hears_cuda, targets.detected, targets.current}
+_ASKED: set[Any] = {switch.active, callers.role, askers.is_cuda_only, targets.detected, targets.current}
 _ASKED |= {f for f in vars(translation).values() if inspect.isfunction(f) and f.__module__ == translation.__name__}
 _TALLIES = {call_log.note_call, call_log.note_translation}
 

@@ -84,23 +84,23 @@ def _call_isinstance(original: Function, self: Any, tx: Any, instance: Any, kind
 def _instruction(handler: str, original: Function, tx: Any, instruction: Any) -> Any:
     argument = getattr(instruction, "argval", instruction)
     is_relevant = handler != "attribute" or argument in ("type", "cuda")
-    if not (is_relevant and _identity().hears_cuda(tx) and getattr(_identity(), handler)(tx, argument)):
+    if not (is_relevant and _identity().is_cuda_only(tx) and getattr(_identity(), handler)(tx, argument)):
         original(tx, instruction)
 
 
 def _call_getitem(original: Function, self: Any, tx: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if len(args) == 2 and _identity().hears_cuda(tx):
+    if len(args) == 2 and _identity().is_cuda_only(tx):
         args = args[0], _identity().key_in(tx, *args)
     return original(self, tx, *args, **kwargs)
 
 
 def _call_str(original: Function, self: Any, tx: Any, value: Any) -> Any:
-    text = _identity().text_of(tx, value) if _identity().hears_cuda(tx) else None
+    text = _identity().text_of(tx, value) if _identity().is_cuda_only(tx) else None
     return original(self, tx, value) if text is None else text
 
 
 def _call_dict_method(original: Function, self: Any, tx: Any, name: str, args: Any, kwargs: Any) -> Any:
-    if name == "get" and args and _identity().hears_cuda(tx):
+    if name == "get" and args and _identity().is_cuda_only(tx):
         args = [_identity().key_in(tx, self, args[0]), *args[1:]]
     return original(self, tx, name, args, kwargs)
 

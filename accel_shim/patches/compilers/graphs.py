@@ -126,7 +126,7 @@ def _compare_twins(graph: Graph) -> None:
     for node, position, snippet in list(script_identity.operands(graph)):
         file, line = place_of(node.sourceRange())
         namespace, value = globals_of(file), node.inputsAt(position)
-        if value.debugName().startswith(_AS_CUDA) or not _hears_cuda(namespace, graph):
+        if value.debugName().startswith(_AS_CUDA) or not _is_cuda_only(namespace, graph):
             continue
         if target != "cpu":
             node.replaceInput(position, _insert(graph, node, snippet, [value]).setDebugName(_AS_CUDA))
@@ -134,13 +134,13 @@ def _compare_twins(graph: Graph) -> None:
             callers.caller_at(namespace, file, line)(notices.warn, names.NOT_CUDA)
 
 
-def _hears_cuda(namespace: dict[str, Any], graph: Graph) -> bool:
+def _is_cuda_only(namespace: dict[str, Any], graph: Graph) -> bool:
     if "__file__" in namespace:
-        return askers.is_heard_in(namespace)
+        return askers.is_cuda_only_code(namespace)
     strings = [node.output().toIValue() for node in graph.findAllNodes("prim::Constant")]  # all that there is to judge
     text = "\n".join(repr(each) for each in strings if isinstance(each, (str, torch.device, list)))
     is_applications = callers.role_of(namespace) is Role.APPLICATION
-    return is_applications and askers.judge().file("<script>", text, namespace["__name__"]).hears_cuda
+    return is_applications and askers.judge().file("<script>", text, namespace["__name__"]).is_cuda_only
 
 
 def _answer_questions(graph: Graph) -> None:

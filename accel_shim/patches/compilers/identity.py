@@ -67,8 +67,8 @@ def starts_with(tx: Any, name: Alias, args: list[Variable]) -> Variable | None:
     return variables.ConstantVariable.create(Tracer(tx).ask(name.startswith, *values))
 
 
-def hears_cuda(tx: Any) -> bool:
-    return askers.is_heard_in(tx.f_globals, tx.f_code)
+def is_cuda_only(tx: Any) -> bool:
+    return askers.is_cuda_only_code(tx.f_globals, tx.f_code)
 
 
 def _on_constants(tx: Any, test: Any, *operands: Variable) -> bool:

@@ -139,7 +139,7 @@ def _read_call(original: Function, context: Any, call: ast.Call) -> Any:
 
 
 def _read_attribute(original: Function, context: Any, attribute: ast.Attribute) -> Any:
-    """TorchScript would read torch.version.cuda itself, and so hear the truth."""
+    """TorchScript would read torch.version.cuda itself, and so get the truth."""
     if attribute.attr == "cuda" and ast.unparse(attribute) == "torch.version.cuda":
         ask = callers.caller_at(graphs.globals_of(context.filename), context.filename, 1)
         answer = ast.Constant(ask(getattr, torch.version, "cuda"))

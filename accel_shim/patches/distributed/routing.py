@@ -58,7 +58,9 @@ def add_group(group: Any, for_nccl: bool) -> None:
         if target.vendor.refuses_reduction:
             targets.on_first_use(_register_reductions)
         return
-    if askers.is_heard_by(callers.call_site()):  # it may reach the card by torch.device(0), which needs no translation
+    if askers.is_cuda_only_frame(
+        callers.call_site()
+    ):  # it may reach the card by torch.device(0), which needs no translation
         _register()
     targets.on_first_use(_register)
 

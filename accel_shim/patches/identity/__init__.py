@@ -1,4 +1,4 @@
-"""The finer ways to ask whether this is CUDA. A file that knows only CUDA hears yes to them too."""
+"""The finer ways to ask whether this is CUDA. A file that knows only CUDA is told yes to them too."""
 
 from . import accelerator, build, devices, errors, imports, launcher
 

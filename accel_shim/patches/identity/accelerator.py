@@ -39,7 +39,7 @@ _AS_TORCH_CUDA = {
 
 def _patch(target: str, function: Function, reason: str) -> Patch:
     def wrapper(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        if not askers.hears_cuda():
+        if not askers.is_cuda_only():
             return original(*args, **kwargs)
         call_log.note_call()
         return function(*args, **kwargs)

@@ -86,7 +86,7 @@ def _members(target: str) -> dict[str, Any]:
 
     def text(device: torch.device) -> str:
         real, frame = real_str(device), _getframe().f_back
-        if real.partition(":")[0] != target or frame is None or not askers.is_heard_by(frame):
+        if real.partition(":")[0] != target or frame is None or not askers.is_cuda_only_frame(frame):
             return real
         return _alias(real) if tests_text(running_line.of(frame)) else real
 
@@ -94,7 +94,7 @@ def _members(target: str) -> dict[str, Any]:
         name = real_type(device)
         if name == "privateuseone" or (name == target and askers.on_whose_behalf(frame) is not frame):
             return NotImplemented
-        return _alias(name) if name == target and askers.is_heard_by(frame) else name
+        return _alias(name) if name == target and askers.is_cuda_only_frame(frame) else name
 
     fast_path.offer(kind, "type_name", None, fixed_kind)
     members = {"type": property(fast_path.in_front_of(kind)), "__str__": text}
@@ -107,7 +107,7 @@ def _members(target: str) -> dict[str, Any]:
 
 
 def _is_told(frame: FrameType) -> bool:
-    is_told = askers.is_heard_by(frame)
+    is_told = askers.is_cuda_only_frame(frame)
     if is_told:
         call_log.note_use(_TWINS)
     return is_told

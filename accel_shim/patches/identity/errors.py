@@ -29,7 +29,7 @@ def _is_for_cuda(text: str) -> bool:
     target = targets.detected()
     if not re.search(rf"(?i)\b{target.type}\b.{{0,20}} out of memory", text):
         return False
-    return target.in_use or any(askers.is_heard_by(frame) for frame, _ in walk_stack(sys._getframe()))
+    return target.in_use or any(askers.is_cuda_only_frame(frame) for frame, _ in walk_stack(sys._getframe()))
 
 
 PATCHES = [

@@ -52,7 +52,7 @@ def _advice(name: str, frame: FrameType) -> str | None:
     if importer is None or not switch.active() or callers.role_of(importer.f_globals) is not Role.APPLICATION:
         return None
     module, file = importer.f_globals.get("__name__"), importer.f_code.co_filename
-    if not isinstance(module, str) or not _has_heard_yes(name, file, importer):
+    if not isinstance(module, str) or not _depends_on_cuda(name, file, importer):
         return None
     return (
         f"accel_shim has told {module} that CUDA is available. If that is why it imports this, "
@@ -60,7 +60,7 @@ def _advice(name: str, frame: FrameType) -> str | None:
     )
 
 
-def _has_heard_yes(name: str, file: str, importer: FrameType) -> bool:
+def _depends_on_cuda(name: str, file: str, importer: FrameType) -> bool:
     """The file asks for CUDA, and either the import stands under such a test or the module is named as NVIDIA's are."""
     if not re.search("(?i)cuda|gpu", " ".join([*importer.f_code.co_names, *importer.f_code.co_varnames])):
         return False

@@ -15,20 +15,20 @@ NOT_CUDA = (
 
 
 class CardName(Alias):
-    def _is_heard_by(self, frame: FrameType | None) -> bool:
-        return askers.is_heard_by(frame)
+    def _matches_cuda_for(self, frame: FrameType | None) -> bool:
+        return askers.is_cuda_only_frame(frame)
 
 
 class HostName(Alias):
     """A tensor on the CPU does not know which side it was meant for, so this never equals CUDA's name, and says so."""
 
-    def _is_heard_by(self, frame: FrameType | None) -> bool:
+    def _matches_cuda_for(self, frame: FrameType | None) -> bool:
         say_it_is_not_cuda(frame)
         return False
 
     def __hash__(self) -> int:
         frame = askers.on_whose_behalf(sys._getframe().f_back)
-        if frame is not None and askers.is_heard_by(frame):
+        if frame is not None and askers.is_cuda_only_frame(frame):
             tables = [each for each in running_line.objects(frame) if type(each) in (dict, set, frozenset)]
             if any(self.cuda_name in table and str(self) not in table for table in tables):
                 say_it_is_not_cuda(frame)
@@ -37,5 +37,5 @@ class HostName(Alias):
 
 def say_it_is_not_cuda(frame: FrameType | None) -> None:
     frame = askers.on_whose_behalf(frame)
-    if frame is not None and askers.is_heard_by(frame) and not running_line.of(frame).has("cpu"):
+    if frame is not None and askers.is_cuda_only_frame(frame) and not running_line.of(frame).has("cpu"):
         notices.warn(NOT_CUDA)

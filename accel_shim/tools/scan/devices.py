@@ -28,7 +28,7 @@ _WAY_OUT = 'x.is_cuda, x.device.type != "cpu", or a comparison with accel_shim.d
 class Devices:
     def __init__(self, target: str, verdict: Verdict | None) -> None:
         self._target, self._verdict = target, verdict
-        self._equals_cuda = target != "cpu" and bool(verdict and verdict.hears_cuda)
+        self._equals_cuda = target != "cpu" and bool(verdict and verdict.is_cuda_only)
         self._origins: dict[ast.expr, Origin] = {}
 
     def origin(self, node: ast.expr, scope: Scope, hops: int = 0) -> Origin:

@@ -189,7 +189,7 @@ class Rules:
         if name.partition(".")[0] not in self._known.packages:
             is_missing = served.package_of(name) and not served.is_served(name) and not self._is_own(name)
             return nvidia.package(name, self._vendor.type) if is_missing or name.startswith("numba.cuda.") else None
-        if name in _ANSWERED_IF_CUDA_ONLY and self._verdict and self._verdict.hears_cuda:
+        if name in _ANSWERED_IF_CUDA_ONLY and self._verdict and self._verdict.is_cuda_only:
             reason = "answers as on CUDA, since the file knows only CUDA"
             return Advice(ROUTED, name, reason, "a test for the feature itself", "emulated")
         if name in _NEVER_FAKED:

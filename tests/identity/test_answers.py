@@ -1,4 +1,4 @@
-"""Which code hears yes to the finer questions, and what stays true for everyone."""
+"""Which code is told yes to the finer questions, and what stays true for everyone."""
 
 import py_compile
 import runpy
@@ -135,7 +135,7 @@ def test_the_user_overrides_a_verdict(module, reverted, monkeypatch):
 
 
 @accelerator
-def test_suspended_hears_the_truth(module, x):
+def test_suspended_is_told_the_truth(module, x):
     ask = module("plain", ASK).ask
     compiled = torch.compile(ask, backend="eager")
     assert ask(x) == compiled(x) == [True, True]
