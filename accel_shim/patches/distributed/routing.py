@@ -58,9 +58,7 @@ def add_group(group: Any, for_nccl: bool) -> None:
         if target.vendor.refuses_reduction:
             targets.on_first_use(_register_reductions)
         return
-    if askers.is_cuda_only_frame(
-        callers.call_site()
-    ):  # it may reach the card by torch.device(0), which needs no translation
+    if askers.is_cuda_only_frame(callers.call_site()):  # it may name the card only as torch.device(0)
         _register()
     targets.on_first_use(_register)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -28,9 +28,10 @@ def _scaling(name: str) -> Wrap:
 
     def wrapper(original: Function, /, *args: Any, **kwargs: Any) -> Any:
         call = Call(order, args, kwargs)
-        if type(call["op"]) is dist.ReduceOp and call["op"] == dist.ReduceOp.PREMUL_SUM and cuda_in_use():
+        op = call["op"]
+        if type(op) is dist.ReduceOp and op == dist.ReduceOp.PREMUL_SUM and cuda_in_use():
             call_log.note_call()
-            factor, given = call["op"].__getstate__()[1], call[operand]
+            factor, given = cast(Any, op.__getstate__())[1], call[operand]
             with torch.no_grad():
                 if name == "all_reduce" or (name == "reduce" and _is_root(call)):
                     given.mul_(factor)

@@ -24,9 +24,7 @@ class _Verdicts(dict[tuple[str, str], bool]):
 
 def is_kept(frame: FrameType, package: str, settings: Settings) -> bool:
     file, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
-    if (
-        settings.cuda_only and Judge(settings).file(file, "", module).is_cuda_only
-    ):  # with no text, by the settings alone
+    if settings.cuda_only and Judge(settings).file(file, "", module).is_cuda_only:  # by the settings alone
         return False
     if (file, package) not in state[_Verdicts]:
         state[_Verdicts][file, package] = False  # judging may import torch, which asks again

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from . import batched, rotary
-from .options import Options, is_being_recorded, needs_gradient
+from .options import Options, is_being_recorded
 from .packed import Packing, read_pages
 
 _OPTIONS = "float? scale, int? left, int? right, float softcap, Tensor? slopes"
@@ -30,16 +30,24 @@ def attend_packed(
     used: Tensor | None = None,
     pages: Tensor | None = None,
 ) -> Tensor:
-    # The operator's backward pass computes the attention again, so autograd looks inside wherever it can.
-    if options.dropout or (needs_gradient(q, k, v) and not is_being_recorded()):
+    # The operator's backward pass computes the attention again, so it is used only where it must be.
+    if options.dropout or not (is_being_recorded() if needs_gradient(q, k, v) else _is_observed()):
         return Packing.read(query_starts, key_starts, used, pages=pages).attend(q, k, v, options)
     return torch.ops.accel_shim.packed_attention(q, k, v, query_starts, key_starts, used, pages, *_flat(options))
 
 
 def attend_cached(*arguments: Tensor | bool | None, options: Options) -> tuple[Tensor, Tensor]:
     """Takes the arguments of `_cached`. There is no backward pass."""
+    compute: Any = torch.ops.accel_shim.cached_attention if _is_observed() else _cached
     with torch.no_grad():
-        return torch.ops.accel_shim.cached_attention(*arguments, *_flat(options))
+        return compute(*arguments, *_flat(options))
+
+
+def _is_observed() -> bool:
+    """If not, the operator can be passed over, which saves as much time as a short sample takes."""
+    return (
+        is_being_recorded() or torch.jit.is_tracing() or getattr(torch._C, "_len_torch_dispatch_stack", lambda: 1)() > 0
+    )
 
 
 def _flat(options: Options) -> tuple[Any, ...]:
@@ -110,7 +118,10 @@ def _cached(
         raise RuntimeError(f"The cache has room for {room} keys a sample, but the lengths come to {stops}")
     if pages is None and not 0 <= min(own_rows) <= max(own_rows) < len(k_cache):
         raise RuntimeError(f"The cache has {len(k_cache)} rows, but the samples are in rows {own_rows}")
-    if k is not None and v is not None:
+    if k is not None and v is not None and cos is None and pages is None and rows is None and len(set(stops)) == 1:
+        slot = slice(batch), slice(stops[0] - added, stops[0])
+        k_cache[slot], v_cache[slot] = k, v
+    elif k is not None and v is not None:
         positions = rotary.positions_after(lengths, added, q.device)
         if cos is not None and sin is not None:
             is_ordered = options.left is not None or options.right is not None

@@ -95,17 +95,20 @@ class Packing:
     def _split(self, x: Tensor, spans: list[Span]) -> list[Tensor]:
         """In one split: the backward pass of each slice would fill a tensor as large as the whole."""
         outer = [batch.span(spans) for batch in self._batches]
-        gaps = _gaps(outer, len(x))
+        gaps = _gaps(outer, x.shape[0])
         sizes = [size for pair in zip(gaps, _lengths(outer), strict=False) for size in pair] + gaps[-1:]
-        parts = [x] if len(outer) == 1 and not any(gaps) else x.split(sizes)[1::2]
+        rows = x.unsqueeze(0)
+        parts = [rows] if len(outer) == 1 and not any(gaps) else rows.split_with_sizes(sizes, 1)[1::2]
         return [
-            part.unflatten(0, (batch.count, len(part) // batch.count))
+            part if batch.count == 1 else part.view(batch.count, part.shape[1] // batch.count, *part.shape[2:])
             for part, batch in zip(parts, self._batches, strict=True)
         ]
 
     def _join(self, pieces: list[Tensor], spans: list[Span], like: Tensor, shape: Sequence[int]) -> Tensor:
         """Tokens that belong to no sample get zeros."""
-        *gaps, last = _gaps([batch.span(spans) for batch in self._batches], len(like))
+        *gaps, last = _gaps([batch.span(spans) for batch in self._batches], like.shape[0])
+        if len(pieces) == len(spans) > 1 and not (last or any(gaps)):
+            return torch.cat(pieces, 1).squeeze(0)
         parts = []
         for gap, piece in zip(gaps, pieces, strict=True):
             parts += [piece.new_zeros(gap, *shape), piece.flatten(0, 1)] if gap else [piece.flatten(0, 1)]

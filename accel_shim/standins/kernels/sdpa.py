@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -13,7 +15,16 @@ _MASKED_ROWS = 512  # queries in a call that needs a mask: this bounds the mask,
 
 def attend(q: Tensor, k: Tensor, v: Tensor, options: Options, bias: Tensor | None = None) -> Tensor:
     """`bias` is (batch, heads, queries, keys), and is added to the scores."""
-    band = options.band(q.shape[1], k.shape[1])
+    (_, queries, heads, _), (_, length, key_heads, _) = q.shape, k.shape
+    sees_all = options.right is None or (queries == 1 and not options.top_left)
+    is_causal = not sees_all and options.right == 0 and queries == length
+    if (sees_all or is_causal) and options.left is None and bias is None and queries > 0 and length > 0:
+        # The everyday call. For short samples, what follows would cost a tenth of the time.
+        by_head = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
+        how: dict[str, Any] = {"scale": options.scale_for(q), "enable_gqa": heads != key_heads}
+        out = F.scaled_dot_product_attention(*by_head, None, options.dropout, not sees_all, **how)
+        return out.transpose(1, 2).contiguous()
+    band = options.band(queries, length)
     start, stop = band.rows()
     if start == stop:  # the empty sums give each input its zero gradient
         return q.new_zeros(*q.shape[:-1], v.shape[-1]) + (q[:, :0].sum() + k[:, :0].sum() + v[:, :0].sum())
