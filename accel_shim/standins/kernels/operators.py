@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from . import batched, rotary
-from .options import Options, is_being_recorded
+from .options import Options, is_being_recorded, needs_gradient
 from .packed import Packing, read_pages
 
 _OPTIONS = "float? scale, int? left, int? right, float softcap, Tensor? slopes"
