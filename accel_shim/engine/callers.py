@@ -102,6 +102,8 @@ def caller_at(namespace: dict[str, Any], file: str, line: int) -> Callable[..., 
 def call_site() -> FrameType:
     """The frame to show the user: the nearest of the application's, else of a library's. Never Python's own."""
     nearest = caller()
+    if is_own(nearest.f_code):
+        nearest = _waiting_in_framework() or nearest
     library = None
     frame: FrameType | None = nearest
     while frame is not None:
@@ -114,3 +116,10 @@ def call_site() -> FrameType:
             library = library or (frame if found is Role.LIBRARY else None)
         frame = frame.f_back
     return library or nearest
+
+
+def _waiting_in_framework() -> FrameType | None:
+    """A card's backward pass has a thread to itself, while the one that asked for it waits in the framework."""
+    others = [frame for frame in sys._current_frames().values() if not is_own(frame.f_code)]
+    waiting = [frame for frame in others if role_of(frame.f_globals) is Role.FRAMEWORK]
+    return waiting[0] if len(waiting) == 1 else None

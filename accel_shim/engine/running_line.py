@@ -9,6 +9,8 @@ from inspect import getattr_static
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+_COMPREHENSIONS = ("<setcomp>", "<dictcomp>", "<listcomp>")  # frames of their own before Python 3.12
+
 
 class Line(NamedTuple):
     constants: tuple[Any, ...]
@@ -36,6 +38,8 @@ def objects(frame: FrameType) -> Iterator[Any]:
         yield (value := (frame.f_locals if name in own else frame.f_globals).get(name))
         for attribute in attributes:
             yield (value := getattr_static(value, attribute, None))
+    if code.co_name in _COMPREHENSIONS and frame.f_back:
+        yield from objects(frame.f_back)
 
 
 @lru_cache(1000)

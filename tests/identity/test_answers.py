@@ -96,6 +96,8 @@ def test_the_real_name_is_found_too(module, x):
             kind = x.device.type
             yield kind == name and kind in [name] and x.device == device and x.device in {device}
             yield kind in {name}
+            yield {each.device.type for each in [x]} == {name}
+            yield {each.device.type: 1 for each in [x]} == {name: 1}
             yield holder.table[kind] and holder.table.get(kind)
             yield f"{kind} {x.device} {kind!r}" == f"{name} {name}:0 {name!r}"
         def counts(x):
