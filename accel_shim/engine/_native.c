@@ -27,6 +27,7 @@ typedef struct {
 #define NAMED (names ? PyTuple_GET_SIZE(names) : 0)
 #define KIND(device) (((unsigned char *)(device))[sizeof(PyObject)])  // kind_of() lets Python check this
 #define MOST_ARGUMENTS 16
+#define FEW_DEVICES 6
 #define SITES 1024
 
 static PyObject *device_name, *pin_memory_name, *host_is_card_name;
@@ -138,6 +139,19 @@ static void explain_error(PyObject *on_error) {
   Py_XDECREF(result);
 }
 
+// Borrowed. A program uses few devices, and comparing their bytes is quicker than torch's hash and comparison.
+static PyObject *look_up(PyObject *placements, PyObject *device) {
+  PyObject *key, *placed;
+  size_t size = ((PyTypeObject *)device_type)->tp_basicsize - sizeof(PyObject);
+  int is_device = (PyObject *)Py_TYPE(device) == device_type;
+  for (Py_ssize_t i = 0; is_device && i < FEW_DEVICES && PyDict_Next(placements, &i, &key, &placed);)
+    if (key == device || (Py_TYPE(key) == Py_TYPE(device) && !memcmp(key + 1, device + 1, size))) return placed;
+  wants_truth = 1;
+  placed = PyDict_GetItemWithError(placements, device);
+  wants_truth = 0;
+  return placed;
+}
+
 static PyObject *placing(Shortcut *self, CALL) {
   Py_ssize_t count = COUNT, named = NAMED, at = PARAMETER(IS_MOVE) == Py_True && count > 1 ? 1 : -1;
   for (Py_ssize_t i = 0; i < named; i++) {
@@ -150,9 +164,7 @@ static PyObject *placing(Shortcut *self, CALL) {
   if (((PyObject *)Py_TYPE(device) != device_type && !PyUnicode_CheckExact(device)) || count + named > MOST_ARGUMENTS)
     return SLOW;
   int may_change_side = PARAMETER(IS_MOVE) == Py_True || PARAMETER(SHARES) == Py_True;
-  wants_truth = 1;
-  PyObject *placed = Py_XNewRef(PyDict_GetItemWithError(PARAMETER(PLACEMENTS), device));
-  wants_truth = 0;
+  PyObject *placed = Py_XNewRef(look_up(PARAMETER(PLACEMENTS), device));
   if (!placed) return PyErr_Occurred() ? NULL : SLOW;
   if ((placed != Py_None || may_change_side) && is(PyObject_GetAttr(state, host_is_card_name), Py_True))
     side = side_of(self, device);
