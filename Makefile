@@ -19,7 +19,7 @@ test-full: $(READY)
 	FULL_TESTS=1 $(BIN)/python tests/every_target.py $(OPTIONS)
 
 test-repro test-hooks test-libraries: test-%: $(READY)
-	$(BIN)/python tests/releases/run.py $*
+	$(BIN)/python tests/releases/run.py $* -- $(if $(QUICK),-k "not (guide or defaults or slurm)") $(OPTIONS)
 
 test-ascend: $(READY)
 	$(BIN)/python tests/ascend/run.py $(if $(QUICK),--quick) -- $(OPTIONS)

@@ -4,7 +4,7 @@ import json
 import sys
 
 import pytest
-from support.processes import TESTS, python, run
+from support.processes import IN_FULL, TESTS, python, run
 
 ON_CPU_AND_NPU = pytest.mark.parametrize("machine", ["cpu", "npu"])
 
@@ -41,6 +41,7 @@ def test_dynamo_in_any_state_before_apply(machine, before):
     assert output.split() == [machine, "1.0" if machine == "cpu" else "2.0", "2.0"]
 
 
+@pytest.mark.skipif(not IN_FULL, reason="`make test-full` runs it")
 def test_the_cache_hits_and_never_serves_another_target(tmp_path):
     code = """
         import torch

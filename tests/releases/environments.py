@@ -23,7 +23,7 @@ ENVIRONMENTS = {
             "modelscope==1.34.0",
             "peft==0.18.1",
             "datasets==4.8.4",
-            "trl==0.24.0",
+            "trl==0.29.1",
             *("addict", "binpacking", "dacite", "einops", "fastapi", "json-repair", "matplotlib", "pillow"),
         ),
         ("releases/test_swift*.py", "releases/test_modelscope*.py"),
