@@ -101,7 +101,7 @@ def test_timm():
 def test_lightning(tmp_path, accelerator, precision, dtype):
     import lightning
 
-    seen = set()
+    seen = []  # not a set, which would hold the type under the hash of "cuda"
 
     class Regression(lightning.LightningModule):
         def __init__(self):
@@ -110,7 +110,7 @@ def test_lightning(tmp_path, accelerator, precision, dtype):
 
         def training_step(self, batch):
             output = self.layer(batch)
-            seen.add((output.device.type, output.dtype))
+            seen.append((output.device.type, output.dtype))
             self.log("loss", loss := (output - 0.5).square().mean() / 100)
             return loss
 
@@ -123,5 +123,5 @@ def test_lightning(tmp_path, accelerator, precision, dtype):
         accelerator=accelerator, devices=1, precision=precision, max_epochs=1, default_root_dir=tmp_path
     )
     trainer.fit(model, torch.utils.data.DataLoader(torch.ones(4, 2), 2, pin_memory=True))
-    assert seen == {(TYPE, dtype)}
+    assert seen == [(TYPE, dtype)] * 2
     assert model.layer.weight.tolist() != before
