@@ -119,6 +119,7 @@ def test_the_default_device():
         assert torch.get_default_device() == card()
     finally:
         torch.set_default_device(None)
+        vars(torch._GLOBAL_DEVICE_CONTEXT).clear()  # torch 2.7 leaves a None there, on which get_default_device fails
     assert torch.ones(1).device.type == "cpu"
 
 

@@ -71,4 +71,5 @@ def test_gloo_takes_a_card_that_was_named_by_its_number():
         dist.all_reduce(x := torch.ones(1, device=torch.device(0)))
         print(x.device, x.item())
     """
-    assert python(code, machine="npu", preloaded="torch", GLOO_SOCKET_IFNAME="lo").stdout == "npu:0 1.0\n"
+    said = python(code, machine="npu", preloaded="torch", GLOO_SOCKET_IFNAME="lo").stdout
+    assert said.splitlines()[-1] == "npu:0 1.0"  # some builds of gloo print a line first
