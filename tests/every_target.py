@@ -14,6 +14,7 @@ import pytest
 from support import marks
 
 from accel_shim import sim
+from accel_shim.sim.compiler import can_host
 
 TESTS = Path(__file__).resolve().parent
 
@@ -33,7 +34,7 @@ def runs():
         print("The simulator does not support this torch or platform, so only the CPU is tested.")
         return
     yield ["--target=minimal", "--no-fast-path"]
-    yield from ([f"--target={name}"] for name in sim.PROFILES if name not in ("npu", "minimal"))
+    yield from ([f"--target={name}"] for name in sim.PROFILES if name not in ("npu", "minimal") and can_host(name))
     other_cards = {}  # such as "minimal:2", with the files that ask for it
     for file in sorted(TESTS.rglob("test_*.py")):
         for name in {name for mark in marks.in_file(file) for name in mark.names if ":" in name}:

@@ -88,6 +88,12 @@ def _obstacle(version: str | None) -> str | None:
     return None
 
 
+def can_host(device_type: str) -> bool:
+    """A torch that was built for NVIDIA's or AMD's GPUs refuses to have MPS beside them."""
+    libraries = ("libtorch_cuda.so", "libtorch_hip.so") if device_type == "mps" and supported() else ()
+    return not any((_torch_folder() / "lib" / name).exists() for name in libraries)
+
+
 def _torch_folder() -> Path:
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from .compiler import cache_folder, torch_version, unwritable
+from .compiler import cache_folder, can_host, torch_version, unwritable
 from .profiles import MEMORY_VARIABLE, SPEC_VARIABLE, Profile, parse_spec
 
 FOLDER_PREFIX = "accel-shim-simulated-"
@@ -33,6 +33,8 @@ _install()
 def environment(spec: str, memory: int | None = None, base: Mapping[str, str] = os.environ) -> dict[str, str]:
     """A copy of `base` in which Python sees the vendor in `spec` ("npu", "npu:4"), with `memory` bytes on each card."""
     profile, cards = parse_spec(spec)
+    if not can_host(profile.device_type):
+        raise ValueError(f"This torch was built for a GPU, so it cannot simulate {spec}. Install torch's CPU build.")
     variables = host_environment(base)
     variables[SPEC_VARIABLE] = f"{profile.name}:{cards}"
     if memory is not None:

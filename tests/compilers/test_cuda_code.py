@@ -191,6 +191,19 @@ def test_after_a_graph_break():
     assert_close(torch.compile(program, backend="aot_eager")(x), program(x))
 
 
+@pytest.mark.parametrize(
+    "question",
+    ["d.type", "getattr(d, 'type')", "x.device.type", "str(d)", "f'{d}'", "d == x.device", "d != d", "{d: 1}[d]"],
+)
+def test_a_device_compiles_in_code_that_never_names_cuda(question):
+    names = {"__name__": "plain"}
+    exec(f"def ask(x, d): return x + 1, {question}", names)
+    x = sample()
+    compiled = torch.compile(names["ask"], backend="eager", fullgraph=True)
+    for device in (x.device, torch.device("meta")):
+        assert compiled(x, device)[1] == names["ask"](x, device)[1]
+
+
 def test_a_library_is_told_the_truth_inside_the_same_graph(monkeypatch):
     library = types.ModuleType("deepspeed")
     monkeypatch.setitem(sys.modules, library.__name__, library)

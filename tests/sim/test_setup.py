@@ -146,3 +146,13 @@ def test_changed_source_is_compiled_afresh(stand_in_compiler, monkeypatch, tmp_p
     assert sim.build() == original
     (tmp_path / "csrc" / "rng.h").write_text("// changed")
     assert sim.build() != original
+
+
+@pytest.mark.skipif(not sim.supported(), reason="the simulator does not support this torch or platform")
+def test_a_build_for_cuda_cannot_simulate_mps(tmp_path, monkeypatch):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib" / "libtorch_cuda.so").touch()
+    monkeypatch.setattr("accel_shim.sim.compiler._torch_folder", lambda: tmp_path)
+    with pytest.raises(ValueError, match="Install torch's CPU build"):
+        sim.environment("mps")
+    assert sim.environment("npu")["ACCEL_SHIM_SIM"] == "npu:2"

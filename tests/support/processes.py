@@ -15,6 +15,7 @@ import pytest
 
 import accel_shim
 from accel_shim import sim
+from accel_shim.sim.compiler import can_host
 from accel_shim.variables import python_path
 
 TESTS = Path(__file__).parents[1]
@@ -39,6 +40,8 @@ def environment(machine="cpu", **variables):
     if machine not in ("cpu", "real"):
         if not sim.supported():
             pytest.skip("the simulator does not support this torch or platform")
+        if not can_host(machine):
+            pytest.skip(f"this build of torch cannot simulate {machine}")
         base = sim.environment(machine, memory=CARD_MEMORY, base=base)
     return {name: str(value) for name, value in (base | variables).items() if value is not None}
 

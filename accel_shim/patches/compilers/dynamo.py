@@ -76,6 +76,11 @@ def _read_subclass_attribute(original: Function, self: Any, tx: Any, name: str) 
     return original(self, tx, name) if answer is None else answer
 
 
+def _read_property(original: Function, self: Any, tx: Any, instance: Any, owner: Any) -> Any:
+    is_type = instance is not None and self.descriptor is vars(torch.device)["type"]
+    return _identity().real_type(instance) if is_type else original(self, tx, instance, owner)
+
+
 def _call_isinstance(original: Function, self: Any, tx: Any, instance: Any, kind: Any) -> Any:
     answer = _calls().is_instance(tx, instance, kind)
     return original(self, tx, instance, kind) if answer is None else answer
@@ -183,5 +188,6 @@ PATCHES = [
         hook(f"{_VARIABLES}.builtin:BuiltinVariable.call_str", _call_str, _TWINS),
         hook(f"{_VARIABLES}.dicts:ConstDictVariable.call_method", _call_dict_method, _TWINS),
         hook(f"{_VARIABLES}.constant:ConstantVariable.call_method", _call_constant_method, _TWINS),
+        hook(f"{_VARIABLES}.functions:PropertyVariable.tp_descr_get_impl", _read_property, _TWINS, since="2.14"),
     ),
 ]

@@ -44,6 +44,11 @@ def membership(tx: Any, is_negated: bool) -> bool:
     return _finish(tx, 1, tx.stack[-1].as_python_constant() != is_negated)
 
 
+def real_type(device: Variable) -> Variable:
+    """`type` is a property of ours, which dynamo would trace into, and guard as if the device held it."""
+    return variables.ConstantVariable.create(str(device.as_python_constant().type))
+
+
 def text_of(tx: Any, variable: Variable) -> Variable | None:
     device = _constant(variable)
     is_tested = isinstance(device, torch.device) and tests_text(running_line.at(tx.f_code, tx.lineno))
