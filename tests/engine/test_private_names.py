@@ -12,7 +12,7 @@ from support.processes import PACKAGE_PARENT, python
 
 import accel_shim
 from accel_shim import catalogue
-from accel_shim.engine import import_hooks
+from accel_shim.engine import import_hooks, versions
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 RECORDS = [patch for group in catalogue.everything().values() for patch in group if patch.change]
@@ -53,7 +53,8 @@ def plain_program(x):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_missing_name_costs_only_its_own_patches(name, applied, clean_process, capsys):
-    needing = {patch.name for patch in RECORDS if name in patch.private_names and patch.before != "0"} & applied
+    expected = [patch for patch in RECORDS if versions.is_within(patch.package, patch.since, patch.before)]
+    needing = {patch.name for patch in expected if name in patch.private_names} & applied
     if not needing:
         pytest.skip("no patch needs it on this target, or with this version")
     with removed(name) as gone:

@@ -148,7 +148,7 @@ def test_changed_source_is_compiled_afresh(stand_in_compiler, monkeypatch, tmp_p
     assert sim.build() != original
 
 
-@pytest.mark.skipif(not sim.supported(), reason="the simulator does not support this torch or platform")
+@needs_support
 def test_a_build_for_cuda_cannot_simulate_mps(tmp_path, monkeypatch):
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib" / "libtorch_cuda.so").touch()
