@@ -195,13 +195,14 @@ def test_after_a_graph_break():
     "question",
     ["d.type", "getattr(d, 'type')", "x.device.type", "str(d)", "f'{d}'", "d == x.device", "d != d", "{d: 1}[d]"],
 )
-def test_a_device_compiles_in_code_that_never_names_cuda(question):
-    names = {"__name__": "plain"}
-    exec(f"def ask(x, d): return x + 1, {question}", names)
+def test_a_device_compiles_in_code_that_never_names_cuda(question, monkeypatch):
+    plain = types.ModuleType("plain")
+    monkeypatch.setitem(sys.modules, plain.__name__, plain)
+    exec(f"def ask(x, d): return x + 1, {question}", vars(plain))
     x = sample()
-    compiled = torch.compile(names["ask"], backend="eager", fullgraph=True)
+    compiled = torch.compile(plain.ask, backend="eager", fullgraph=True)
     for device in (x.device, torch.device("meta")):
-        assert compiled(x, device)[1] == names["ask"](x, device)[1]
+        assert compiled(x, device)[1] == plain.ask(x, device)[1]
 
 
 def test_a_library_is_told_the_truth_inside_the_same_graph(monkeypatch):
