@@ -19,6 +19,17 @@ def job(name):
         dist.destroy_process_group()
 
 
+def captured_job(name):
+    dist.init_process_group("nccl", f"file://{sys.argv[1]}/{name}", rank=RANK, world_size=2)
+    x, graph = torch.ones(4).cuda(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        dist.all_reduce(x)
+    graph.replay()
+    dist.destroy_process_group()
+
+
 torch.cuda.set_device(RANK)
+for number in range(30):
+    captured_job(f"captured {number}")
 for name in [*range(30), "never destroyed"]:
     job(name)

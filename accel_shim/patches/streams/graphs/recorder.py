@@ -13,6 +13,7 @@ from .... import targets
 from ....engine.patch import Function
 from ....errors import ShimError
 from ... import dispatcher
+from ...distributed import shutdown
 from ...function_modes import unobserved
 from ...op_arguments import by_name, leaves, mapped, tensors_in, written
 from . import trial
@@ -88,6 +89,8 @@ class Recorder(TorchDispatchMode):
             for tensor in tensors:
                 self.check_read(tensor, str(op.overloadpacket))
         if op.namespace in _COLLECTIVES:  # whose schemas do not say what they write
+            if isinstance(group := by_name(op, args, kwargs).get("process_group"), torch.ScriptObject):
+                shutdown.keep_alive(torch.distributed.ProcessGroup.unbox(group), group)  # the graph may outlive it
             return self.record(partial(_to_the_end, op), args, kwargs, tensors)
         if op not in _COPIES:  # a kernel is handed the value of a host's scalar, where a copy reads the host's memory
             args, kwargs = mapped(torch.Tensor, self._by_value, (args, kwargs))
